@@ -1,0 +1,1 @@
+"""Benchmarks: tuq beside its peers, timed in the same run."""

@@ -1,0 +1,16 @@
+from .intervals.interval import Interval as Interval
+from .intervals.propagation import propagate as propagate
+from .intervals.propagation import register_rule as register_rule
+from .intervals.ranges import tight_range as tight_range
+from .measures.decomposition import Decomposition as Decomposition
+from .measures.decomposition import decompose as decompose
+from .sets.contamination import Contamination as Contamination
+from .sets.credal import CredalSet as CredalSet
+from .sets.entropy import entropy_optimum as entropy_optimum
+from .sets.entropy import lower_entropy as lower_entropy
+from .sets.entropy import upper_entropy as upper_entropy
+from .sets.expectations import expectation as expectation
+from .sets.hull import CredalHull as CredalHull
+from .sets.pbox import PBox as PBox
+from .sets.random_set import RandomSet as RandomSet
+from .sets.solver import projected_gradient as projected_gradient

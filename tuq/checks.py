@@ -1,0 +1,45 @@
+"""Checks on values: an error where the value is known, NaN where it is traced."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any leaf of ``values`` is being traced by ``jit``, ``vmap`` or ``grad``."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def require(valid: Any, rule: str, **shown: Any) -> None:
+    """Raise ``ValueError`` at the first place where ``valid`` is known to be false.
+
+    The message states ``rule``, the place, and each array of ``shown`` there. A traced ``valid`` cannot raise: pass it
+    on to ``nan_unless``.
+
+    >>> weights = np.array([0.5, -1.0])
+    >>> require(weights >= 0, "weights must not be negative", weights=weights)
+    Traceback (most recent call last):
+    ValueError: weights must not be negative, but at index [1] weights = -1.0
+    """
+    if is_traced(valid) or np.all(np.asarray(valid)):
+        return
+    place = np.unravel_index(np.argmin(np.asarray(valid)), np.shape(valid))
+    found = " and ".join(f"{name} = {_at(array, place, np.shape(valid))!s}" for name, array in shown.items())
+    where = f"at index {[int(i) for i in place]} " if place else ""
+    raise ValueError(f"{rule}, but {where}{found}" if found else f"{rule} {where}".strip())
+
+
+def nan_unless(valid: Any, value: Any) -> jax.Array:
+    """Return ``value`` with NaN wherever ``valid`` is false. ``valid`` lines up with the leading axes."""
+    trailing = (1,) * (jnp.ndim(value) - jnp.ndim(valid))
+    return jnp.where(jnp.reshape(valid, jnp.shape(valid) + trailing), value, jnp.nan)
+
+
+def _at(array: Any, place: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
+    with jax.ensure_compile_time_eval():
+        known = jax.lax.stop_gradient(array) if is_traced(array) else array
+    if is_traced(known):
+        return "a traced value"
+    return np.broadcast_to(np.asarray(known), shape + np.shape(known)[len(shape) :])[place]

@@ -1,0 +1,1 @@
+"""The ``tuq`` command: parse, call, print."""

@@ -1,0 +1,1 @@
+"""Synthetic problems and users' files."""

@@ -1,0 +1,1 @@
+"""Intervals, their propagation through JAX functions, and tight ranges."""

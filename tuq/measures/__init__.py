@@ -1,0 +1,1 @@
+"""Aleatoric, epistemic and total uncertainty, and the scores that judge them."""

@@ -1,0 +1,1 @@
+"""Sets of distributions: credal sets, random sets, p-boxes and contaminations."""

@@ -1,0 +1,1 @@
+"""Sweeps over noise and removal, and the dependence that they reveal."""
