@@ -1,0 +1,65 @@
+"""Probability vectors as users bring them: any array type, any precision, a little off from rounding."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from tuq.checks import is_traced, nan_unless, require
+
+
+def as_array(values: Any, name: str, axes: int = 1) -> Any:
+    """Return ``values`` as an array of at least ``axes`` axes, the last of which is not empty."""
+    if not isinstance(values, jax.Array):
+        values = jnp.asarray(values) if is_traced(values) else np.asarray(values)
+    if values.ndim < axes or values.shape[-1] == 0:
+        raise ValueError(f"{name} needs at least {axes} axes, the last one not empty, but has shape {values.shape}")
+    return values
+
+
+def widen(values: Array) -> Array:
+    """Convert to floats of at least single precision."""
+    return values.astype(float if not jnp.issubdtype(values.dtype, jnp.floating) else jnp.result_type(values, "f4"))
+
+
+def rounding(*arrays: Array) -> float:
+    """How far rounding may take one probability, in the coarsest of the arrays' types and single precision."""
+    types = [array.dtype for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
+    return 4 * max(float(jnp.finfo(dtype).eps) for dtype in [*types, jnp.float32])
+
+
+def sum_tolerance(*arrays: Array) -> float:
+    """How far a sum may miss 1. Half-precision rows pass even after they were converted to a wider type."""
+    return max(rounding(*arrays), 1e-3)
+
+
+def distributions(values: Any, name: str, axes: int = 1) -> Float[Array, "*batch classes"]:
+    """Check that each row of ``values`` is a distribution, and rescale it to sum to 1."""
+    values = as_array(values, name, axes)
+    rescaled, total, valid = _rescale(values)
+    if not is_traced(valid) and not np.all(np.asarray(valid)):
+        known = np.asarray(total if is_traced(values) else values, np.float32)
+        require(known >= -rounding(values), f"{name} must not be negative or NaN", **{name: values})
+        require(valid, f"each row of {name} must sum to 1", sum=total)
+    return rescaled
+
+
+@jax.jit
+def _rescale(values: Array) -> tuple[Array, Array, Bool[Array, "*batch"]]:
+    wide = widen(values)
+    wide = jnp.where(wide < 0, jnp.where(wide < -rounding(values), jnp.nan, 0), wide)
+    total = wide.sum(-1)
+    valid = jnp.abs(total - 1) <= sum_tolerance(values)
+    return wide / nan_unless(valid, total)[..., None], jax.lax.stop_gradient(total), valid
+
+
+def entropy_terms(probabilities: Array) -> Array:
+    """−p·log p for each element, with 0 at p = 0."""
+    return probabilities * surprise(probabilities)
+
+
+def surprise(probabilities: Array) -> Array:
+    """−log p, held finite at p = 0."""
+    return -jnp.log(jnp.maximum(probabilities, jnp.finfo(probabilities.dtype).tiny))
