@@ -1,0 +1,95 @@
+"""Outward rounding, for hardware that only rounds to nearest and flushes tiny numbers to zero.
+
+Every pad depends on the value it pads, so the compiler cannot fold it into a neighbouring constant.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def is_float(dtype: Any) -> bool:
+    """Whether ``dtype`` is a real floating-point type."""
+    return jnp.issubdtype(dtype, jnp.floating)
+
+
+def working_dtype(*values: Any) -> np.dtype:
+    """The type that bounds on ``values`` are held in: float32, or float64 where JAX would use that."""
+    dtype = jnp.result_type(*values, float)
+    return np.promote_types(np.float32, dtype if dtype == np.float64 else np.float32)
+
+
+@jax.custom_jvp
+def down(value: Array, error: Any = 1.0) -> Array:
+    """A number below every real that lies within a relative ``error · eps`` of ``value``, or flushes to it."""
+    limits = jnp.finfo(value.dtype)
+    capped = lax.min(value, limits.max)  # What overflowed to +inf is at least the largest number.
+    return capped - (lax.abs(capped) * (error * limits.eps) + 2 * limits.tiny)
+
+
+down.defjvp(lambda primals, tangents: (down(*primals), tangents[0]))
+
+
+def up(value: Array, error: Any = 1.0) -> Array:
+    """The mirror image of ``down``."""
+    return -down(-value, error)
+
+
+def accumulated(terms: int, dtype: Any) -> float:
+    """γₙ = (1 + eps/2)ⁿ − 1: the relative error of n roundings, and so of a sum of n terms in any order."""
+    return float(np.expm1(terms * float(jnp.finfo(dtype).eps) / 2))
+
+
+def finite(value: Array) -> Array:
+    """``value``, with zero in place of infinities and NaN."""
+    return jnp.where(jnp.isfinite(value), value, 0)
+
+
+def at_least(value: Array, floor: Any) -> Array:
+    """max(value, floor), keeping NaN, and with the whole of ``value``'s derivative at a tie."""
+    return jnp.where(value < floor, floor, value)
+
+
+def at_most(value: Array, ceiling: Any) -> Array:
+    """min(value, ceiling), keeping NaN, and with the whole of ``value``'s derivative at a tie."""
+    return jnp.where(value > ceiling, ceiling, value)
+
+
+def with_finite_slopes(function: Callable[..., Array]) -> Callable[..., Array]:
+    """An elementwise ``function`` whose derivative is zero wherever it would be infinite or NaN."""
+    guarded = jax.custom_jvp(lambda *operands: function(*operands))
+
+    @guarded.defjvp
+    def _(operands: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+        def slope(place: int) -> Array:
+            def vary(operand: Array) -> Array:
+                return function(*operands[:place], operand, *operands[place + 1 :])
+
+            return finite(jax.jvp(vary, (operands[place],), (jnp.ones_like(operands[place]),))[1])
+
+        first, *others = (slope(place) * tangent for place, tangent in enumerate(tangents))
+        return guarded(*operands), sum(others, first)
+
+    return guarded
+
+
+def cast_toward(value: Any, dtype: Any, direction: float) -> Any:
+    """``value`` as ``dtype``, rounded toward ``direction`` (±inf) where that type cannot hold it."""
+    if isinstance(value, jax.Array):
+        cast = value.astype(dtype)
+        if is_float(value.dtype) and value.dtype.itemsize <= cast.dtype.itemsize:
+            return cast
+        exact = cast == 0 if is_float(value.dtype) else jnp.abs(cast) < 2 / jnp.finfo(dtype).eps
+        return jnp.where(exact & (cast == value), cast, up(cast) if direction > 0 else down(cast))
+    wide = np.asarray(value).astype(np.longdouble)
+    with np.errstate(over="ignore", under="ignore"):
+        near = wide.astype(dtype)
+        short = near < wide if direction > 0 else near > wide
+        near = np.where(short, np.nextafter(near, near.dtype.type(direction)), near)
+    tiny = np.finfo(dtype).tiny
+    flushed = np.where(np.sign(near) == np.sign(direction), np.sign(near) * tiny, 0)
+    return np.where(np.abs(near) < tiny, flushed, near).astype(dtype)
