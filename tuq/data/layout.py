@@ -1,0 +1,124 @@
+"""Where a table starts in a file, and whether it has a header, judged from the first rows."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from statistics import median_high
+from typing import NamedTuple
+
+import numpy as np
+
+from tuq.data.cells import MISSING, count, is_number, tidy
+
+HEAD_ROWS = 200
+SEPARATORS = ("\t", ";", ",", "|", " ")
+Rows = list[list[str]]
+
+
+class Layout(NamedTuple):
+    """The header's cells (None without one), the index of the first data row, and what was passed over."""
+
+    names: list[str] | None
+    start: int
+    notes: list[str]
+
+
+def split_head(text: str, separator: str) -> Rows:
+    """The first rows of ``text``. A space as ``separator`` stands for any run of spaces and tabs."""
+    lines = io.StringIO(text[: 2**22])
+    spaced = (line.replace("\t", " ").strip() for line in lines) if separator == " " else lines
+    rows = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
+    return [[tidy(cell) for cell in row] for row in itertools.islice(rows, HEAD_ROWS)]
+
+
+def find_separator(text: str) -> str:
+    """The separator that splits most of the first rows into equally many cells."""
+
+    def merit(separator: str) -> tuple[bool, float]:
+        rows = [row for row in split_head(text, separator) if any(row)]
+        widths = Counter(len(row) for row in reversed(rows))
+        width, agreeing = widths.most_common(1)[0] if rows else (1, 0)
+        if width == 1 or (separator == " " and any(re.search("[,;|]$", cell) for cell in rows[-1])):
+            return False, float(separator == ",")
+        # Decimal commas and spaces in text split rows evenly too, but leave the true separator inside the cells.
+        earlier = SEPARATORS[: SEPARATORS.index(separator)]
+        clean = not all(any(mark in cell for cell in row for mark in earlier) for row in rows[len(rows) // 2 :])
+        numbers = separator == " " and all(map(is_number, rows[-1]))
+        return clean or numbers, agreeing / len(rows)
+
+    return max(SEPARATORS, key=merit)
+
+
+def find_layout(rows: Rows, header: bool | None, skip: int | None) -> Layout:
+    """Find the header and the first data row among ``rows``; ``header`` and ``skip`` settle either."""
+    filled = [index for index, row in enumerate(rows) if any(row) and index >= (skip or 0)]
+    if not filled:
+        raise ValueError("the table is empty")
+    columns = list(itertools.zip_longest(*(rows[index] for index in filled[len(filled) // 2 :]), fillvalue=""))
+    numeric = [place for place, cells in enumerate(columns) if sum(map(is_number, cells)) > len(_words(cells))]
+    top = filled[0] if skip is not None else _top_row(rows, filled, numeric, header)
+    notes = [f"passed over {count(top, 'row')} above the table, starting {_quote(rows[filled[0]])}"]
+    notes = notes if top > filled[0] else []
+    below = [index for index in filled if index > top]
+    if not (_is_header(rows[top], [rows[index] for index in below], numeric) if header is None else header):
+        return Layout(None, top, [*notes, "no header: columns are numbered from 1"])
+    units = _pick(rows[below[0]], numeric) if below else []
+    if len(_words(units)) >= 2 and not any(map(is_number, rows[below[0]])):
+        return Layout(rows[top], below[0] + 1, [*notes, f"passed over a row of units, {_quote(rows[below[0]])}"])
+    return Layout(rows[top], top + 1, notes)
+
+
+def _top_row(rows: Rows, filled: list[int], numeric: list[int], header: bool | None) -> int:
+    """The first row that is no title: the fullest one above the numbers, if it is about as full as the data."""
+    sizes = {index: sum(map(bool, rows[index])) for index in filled}
+    usual = median_high(sizes.values())
+
+    def is_data(index: int) -> bool:
+        cells = _pick(rows[index], numeric)
+        starts_with_label = sizes[index] <= 2 < usual and bool(_words(rows[index][:1]))
+        return any(map(is_number, cells)) and len(_words(cells)) * 2 < len(cells) and not starts_with_label
+
+    data = next(filter(is_data, filled), None)
+    if data is None:
+        return next(index for index in filled if sizes[index] * 2 > usual)
+    above = [index for index in filled if index < data and sizes[index] * 2 > usual]
+    if not above or header is False:
+        return min([data, *(index for index in above if any(map(is_number, _pick(rows[index], numeric))))])
+    width = median_high(len(rows[index]) for index in filled)
+    # Of equally full rows, one that an empty row cuts off from the data is a title.
+    return max(above, key=lambda index: (len(rows[index]) <= width, sizes[index], any(rows[index + 1])))
+
+
+def _is_header(first: list[str], below: Rows, numeric: list[int]) -> bool:
+    cells = _pick(first, numeric)
+    words, numbers = _words(cells), [cell for cell in cells if is_number(cell)]
+    counts_up = len(numbers) > 2 and all(map(str.isdecimal, numbers)) and set(np.diff(list(map(int, numbers)))) == {1}
+    if words and (len(words) >= len(numbers) or counts_up):
+        return True
+    texts = [
+        (cell, [row[place] for row in below if place < len(row)])
+        for place, cell in enumerate(first)
+        if place not in numeric and _words([cell])
+    ]
+    recurring = sum(cell in column for cell, column in texts)
+    if not numbers and not recurring:
+        return True
+    has_categories = any(len(set(column)) * 5 <= len(column) for _, column in texts)
+    if recurring * 2 > len(texts) or (numbers and not (words or counts_up or (has_categories and not recurring))):
+        return False
+    raise ValueError(f"the row {_quote(first)} may be names or data: give --header or --no-header")
+
+
+def _pick(row: list[str], places: list[int]) -> list[str]:
+    return [row[place] for place in places if place < len(row)]
+
+
+def _words(cells: list[str] | tuple[str, ...]) -> list[str]:
+    return [cell for cell in cells if cell not in MISSING and not is_number(cell)]
+
+
+def _quote(row: list[str]) -> str:
+    text = ", ".join(filter(None, row))
+    return repr(text if len(text) <= 60 else text[:57] + "...")
