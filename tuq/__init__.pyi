@@ -14,3 +14,14 @@ from .sets.hull import CredalHull as CredalHull
 from .sets.pbox import PBox as PBox
 from .sets.random_set import RandomSet as RandomSet
 from .sets.solver import projected_gradient as projected_gradient
+from .measures.mixtures import CategoricalMixture as CategoricalMixture
+from .measures.mixtures import NormalMixture as NormalMixture
+from .models.bnn import bnn as bnn
+from .models.contnn import contnn as contnn
+from .models.ensemble import ensemble as ensemble
+from .models.inn import inn as inn
+from .models.model import Model as Model
+from .models.network import MLP as MLP
+from .models.tasks import Classification as Classification
+from .models.tasks import Regression as Regression
+from .models.training import Training as Training

@@ -43,3 +43,9 @@ def _at(array: Any, place: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
     if is_traced(known):
         return "a traced value"
     return np.broadcast_to(np.asarray(known), shape + np.shape(known)[len(shape) :])[place]
+
+
+def require_count(value: Any, name: str, least: int = 1) -> None:
+    """Raise ``ValueError`` unless the setting ``name`` is a whole number of at least ``least``."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, but is {value!r}")

@@ -1,0 +1,60 @@
+"""The split of uncertainty into its aleatoric and epistemic parts."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from tuq.pytrees import pytree
+from tuq.sets.probabilities import distributions
+
+
+@pytree
+class Decomposition:
+    """Uncertainty per row: variances in regression, nats in classification."""
+
+    aleatoric: Array
+    epistemic: Array
+
+    @property
+    def total(self) -> Array:
+        """TU = AU + EU, the paper's definition (1)."""
+        return self.aleatoric + self.epistemic
+
+
+def decompose(prediction: Any) -> Decomposition:
+    """Split the uncertainty of a prediction, a set of distributions, or an array of members' probabilities.
+
+    ======================================  =======================  ============================
+    Argument                                Aleatoric                Epistemic
+    ======================================  =======================  ============================
+    Members' probabilities, members first   mean entropy             mutual information
+    Members' normal distributions           mean variance            variance of the means
+    A credal set, hull or random set        lower entropy H_*        H* − H_*
+    An INN's prediction                     that of its centre       from its half-width
+    A ContNN's prediction                   the precise model's      the interval model's, weighted
+    ======================================  =======================  ============================
+
+    A prediction of your own takes part by having a method ``decompose()`` that returns a ``Decomposition``.
+
+    >>> parts = decompose([[1.0, 0.0], [0.0, 1.0]])  # two members, sure of different classes
+    >>> print(f"{parts.aleatoric:.3f} {parts.epistemic:.3f} {parts.total:.3f}")
+    0.000 0.693 0.693
+    """
+    if hasattr(prediction, "decompose"):
+        return prediction.decompose()
+    return decompose_members(distributions(prediction, "probabilities", axes=2))
+
+
+@jax.jit
+def decompose_members(probabilities: Float[Array, "members *batch classes"]) -> Decomposition:
+    """Expected entropy, and the mutual information between the class and the member."""
+    centre = probabilities[0] + (probabilities - probabilities[0]).mean(0)  # exact where members agree
+    own = entropy(probabilities)
+    return Decomposition(own.mean(0), jnp.maximum((entropy(centre) - own).mean(0), 0))
+
+
+def entropy(probabilities: Float[Array, "*batch classes"]) -> Float[Array, "*batch"]:
+    """Shannon entropy in nats, with a finite gradient where a probability is zero."""
+    return -(probabilities * jnp.log(jnp.where(probabilities > 0, probabilities, 1))).sum(-1)

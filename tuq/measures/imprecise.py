@@ -1,0 +1,134 @@
+"""Imprecise predictions: those of interval networks, and their contamination of a precise one."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from tuq.intervals.interval import Interval, between
+from tuq.intervals.softmax import softmax
+from tuq.measures.decomposition import Decomposition, decompose
+from tuq.measures.mixtures import CategoricalMixture, NormalMixture
+from tuq.pytrees import pytree, unchecked
+from tuq.sets.credal import CredalSet
+
+
+@pytree
+class _Band:
+    """A precise prediction of one member, whose location is known only to within ``half_width``."""
+
+    centre: Any
+    half_width: Array
+
+    @property
+    def mean(self) -> Array:
+        """The mean at the centre of the set."""
+        return self.centre.mean
+
+    def log_prob(self, y: Any) -> Array:
+        """The log-probability of ``y`` at the centre of the set."""
+        return self.centre.log_prob(y)
+
+
+@pytree
+class IntervalNormal(_Band):
+    """Normal noise around a mean that lies in an interval."""
+
+    centre: NormalMixture
+
+    @property
+    def bounds(self) -> Interval:
+        """The interval that holds the mean."""
+        return between(self.mean - self.half_width, self.mean + self.half_width)
+
+    def decompose(self) -> Decomposition:
+        """AU is the noise's variance, and EU the squared half-width."""
+        return Decomposition(self.centre.decompose().aleatoric, self.half_width**2)
+
+
+@pytree
+class IntervalLogits(_Band):
+    """A softmax over logits that lie in intervals."""
+
+    centre: CategoricalMixture
+
+    @property
+    def logits(self) -> Interval:
+        """The interval of each logit."""
+        return between(self.centre.logits[0] - self.half_width, self.centre.logits[0] + self.half_width)
+
+    @property
+    def credal_set(self) -> CredalSet:
+        """The exact range of each class's probability over the box of logits."""
+        bounds = softmax(self.logits)
+        return unchecked(CredalSet, lower=bounds.lower, upper=bounds.upper)
+
+    def decompose(self) -> Decomposition:
+        """AU is the entropy at the centre, and EU the logits' mean half-width: log-odds, so also in nats."""
+        return Decomposition(self.centre.decompose().aleatoric, self.half_width.mean(-1))
+
+
+@pytree
+class _Contaminated:
+    """Equation (16): ``weight`` times a precise prediction, plus 1 − ``weight`` times an imprecise one."""
+
+    precise: Any
+    imprecise: Any
+    weight: Float[Array, ""]
+
+    @property
+    def mean(self) -> Array:
+        """The mean at the centre of the set."""
+        return self._mixed(self.precise.mean, self.imprecise.mean)
+
+    def log_prob(self, y: Any) -> Array:
+        """The log-probability of ``y`` at the centre of the set."""
+        parts = jnp.stack([self.precise.log_prob(y), self.imprecise.log_prob(y)], -1)
+        return jax.nn.logsumexp(parts, -1, b=jnp.stack([self.weight, 1 - self.weight], -1))
+
+    def _mixed(self, precise: Array, imprecise: Array) -> Array:
+        return self.weight * precise + (1 - self.weight) * imprecise
+
+
+@pytree
+class ContaminatedRegression(_Contaminated):
+    """A ContNN's prediction of a real number."""
+
+    @property
+    def bounds(self) -> Interval:
+        """The interval that holds the mean."""
+        return jax.tree.map(lambda end: self._mixed(self.precise.mean, end), self.imprecise.bounds)
+
+    def decompose(self) -> Decomposition:
+        """AU is the precise model's noise variance, and EU the square of the weighted half-width."""
+        epistemic = (1 - self.weight) ** 2 * decompose(self.imprecise).epistemic
+        return Decomposition(decompose(self.precise).aleatoric, epistemic)
+
+
+@pytree
+class ContaminatedClassification(_Contaminated):
+    """A ContNN's prediction of a class."""
+
+    @property
+    def credal_set(self) -> CredalSet:
+        """The precise probabilities, mixed with every member of the imprecise model's set."""
+        return jax.tree.map(lambda end: self._mixed(self.precise.mean, end), self.imprecise.credal_set)
+
+    def decompose(self) -> Decomposition:
+        """AU is the precise model's expected entropy, and EU the weighted half-width of the logits."""
+        return Decomposition(decompose(self.precise).aleatoric, (1 - self.weight) * decompose(self.imprecise).epistemic)
+
+
+def contaminate(precise: Any, imprecise: Any, weight: Any) -> ContaminatedRegression | ContaminatedClassification:
+    """Combine two predictions for the same rows by equation (16)."""
+    if jnp.shape(precise.mean) != jnp.shape(imprecise.mean):
+        shapes = f"{jnp.shape(precise.mean)} and {jnp.shape(imprecise.mean)}"
+        raise ValueError(f"both models must have the same task, but their means have shapes {shapes}")
+    if "credal_set" in dir(imprecise):
+        return ContaminatedClassification(precise, imprecise, weight)
+    if "bounds" in dir(imprecise):
+        return ContaminatedRegression(precise, imprecise, weight)
+    raise ValueError(
+        f"an interval model's prediction needs .bounds or .credal_set, but {type(imprecise).__name__} has neither"
+    )

@@ -1,0 +1,110 @@
+"""Precise predictions: equal mixtures over an ensemble's members or a posterior's draws."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import norm
+from jaxtyping import Array, Float
+
+from tuq.checks import nan_unless, require
+from tuq.measures.decomposition import Decomposition, decompose_members
+from tuq.pytrees import assign, pytree, static, unchecked
+
+
+@pytree
+class NormalMixture:
+    """An equal mixture of normal distributions. Members are on the first axis.
+
+    With ``joint``, the last axis holds several targets of one row, and ``log_prob`` is that of them all together.
+
+    >>> parts = NormalMixture(means=[1.0, 3.0], variances=[9.0, 9.0]).decompose()
+    >>> print(parts.aleatoric, parts.epistemic)
+    9.0 1.0
+    """
+
+    means: Float[Array, "members *batch"]
+    variances: Float[Array, "members *batch"]
+    joint: bool = static(default=False)
+
+    def __init__(self, means: Any, variances: Any, joint: bool = False) -> None:
+        means, variances = jnp.broadcast_arrays(jnp.asarray(means, float), jnp.asarray(variances, float))
+        if means.ndim < 1 + joint:
+            raise ValueError(f"means needs members on its first axis, but has shape {means.shape}")
+        require(jnp.isfinite(means), "means must be finite", means=means)
+        require(variances >= 0, "variances must not be negative", variances=variances)
+        valid = jnp.isfinite(means) & (variances >= 0)
+        assign(self, means=nan_unless(valid, means), variances=nan_unless(valid, variances), joint=joint)
+
+    @property
+    def mean(self) -> Array:
+        """The predictive mean."""
+        return self.means.mean(0)
+
+    @jax.jit
+    def decompose(self) -> Decomposition:
+        """The law of total variance: the mean of the variances, and the variance of the means."""
+        return Decomposition(self.variances.mean(0), (self.means - self.means[0]).var(0))
+
+    def log_prob(self, y: Any) -> Array:
+        """The log-density of each row at ``y``."""
+        each = norm.logpdf(jnp.asarray(y)[..., None], *self._components())
+        return jax.nn.logsumexp(each.sum(-2) if self.joint else each, -1) - jnp.log(len(self.means))
+
+    def cdf(self, y: Any) -> Array:
+        """The probability of a value up to ``y``, for each target."""
+        return norm.cdf(jnp.asarray(y)[..., None], *self._components()).mean(-1)
+
+    def shifted(self, offset: Array) -> "NormalMixture":
+        """The same mixture with ``offset`` added to every mean."""
+        return unchecked(NormalMixture, means=self.means + offset, variances=self.variances, joint=self.joint)
+
+    def _components(self) -> tuple[Array, Array]:
+        return jnp.moveaxis(self.means, 0, -1), jnp.sqrt(jnp.moveaxis(self.variances, 0, -1))
+
+
+@pytree
+class CategoricalMixture:
+    """An equal mixture of softmax distributions. Members are on the first axis and classes on the last."""
+
+    logits: Float[Array, "members *batch classes"]
+
+    def __init__(self, logits: Any) -> None:
+        logits = jnp.asarray(logits, float)
+        if logits.ndim < 2:
+            raise ValueError(f"logits needs members first and classes last, but has shape {logits.shape}")
+        require(jnp.isfinite(logits.max(-1)), "logits need a finite maximum", logits=logits)
+        assign(self, logits=logits)
+
+    @property
+    def probabilities(self) -> Float[Array, "members *batch classes"]:
+        """Each member's class probabilities."""
+        return jax.nn.softmax(self.logits)
+
+    @property
+    def mean(self) -> Float[Array, "*batch classes"]:
+        """The predictive class probabilities."""
+        return self.probabilities.mean(0)
+
+    @jax.jit
+    def decompose(self) -> Decomposition:
+        """Expected entropy and mutual information."""
+        return decompose_members(self.probabilities)
+
+    def log_prob(self, y: Any) -> Array:
+        """The log-probability of each row's class ``y``."""
+        return of_class(jax.nn.logsumexp(jax.nn.log_softmax(self.logits), 0) - jnp.log(len(self.logits)), y)
+
+
+def is_label(y: Any, classes: int, name: str = "y") -> Any:
+    """Whether each ``y`` is one of 0 … classes − 1. Raises where it is known not to be."""
+    valid = (y >= 0) & (y < classes) & (y % 1 == 0)
+    require(valid, f"{name} must hold whole numbers from 0 to {classes - 1}", **{name: y})
+    return valid
+
+
+def of_class(values: Float[Array, "*batch classes"], y: Any) -> Float[Array, "*batch"]:
+    """Each row's value for its class ``y``."""
+    y = jnp.asarray(y) * 1
+    valid = is_label(y, values.shape[-1])
+    return jnp.where(valid, jnp.where(y[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1), jnp.nan)

@@ -1,0 +1,67 @@
+"""The contamination network, ContNN: the paper's Proposal II."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from tuq.checks import nan_unless, require
+from tuq.measures.imprecise import ContaminatedClassification, ContaminatedRegression, contaminate
+from tuq.models.model import as_model, fit_masked
+
+
+@dataclasses.dataclass(frozen=True)
+class ContNN:
+    """Equation (16): ``bnn_weight`` times a precise model, plus 1 − ``bnn_weight`` times an interval model.
+
+    AU is the precise model's. EU is the interval model's half-width h, weighted: ((1 − w)·h)² in regression and
+    (1 − w)·h in classification. The state is the pair of the two models' states, and does not depend on the weight.
+
+    Any precise model will do, and any interval model whose prediction has ``.bounds`` or ``.credal_set``.
+
+    >>> import jax, numpy as np, tuq
+    >>> x = np.linspace(-1, 1, 100)
+    >>> task, brief = tuq.Classification(2), tuq.Training(steps=300)
+    >>> model = tuq.contnn(tuq.bnn(task, training=brief), tuq.inn(task, training=brief))
+    >>> state = model.fit(jax.random.key(0), x, x > 0)
+    >>> parts = tuq.decompose(model.predict(state, [0.0, 5.0]))  # on the border, and far from the data
+    >>> print(parts.aleatoric.argmax(), parts.epistemic.argmax())
+    0 1
+    """
+
+    precise: Any
+    interval: Any
+    bnn_weight: Any = 0.5
+
+    def __post_init__(self) -> None:
+        tasks = [getattr(part, "task", None) for part in self.parts]
+        if None not in tasks and tasks[0] != tasks[1]:
+            raise ValueError(f"both models must have the same task, but have {tasks[0]} and {tasks[1]}")
+        if jnp.ndim(self.bnn_weight) != 0:
+            raise ValueError(f"bnn_weight must be one number, but has shape {jnp.shape(self.bnn_weight)}")
+        require(self._weight_is_valid, "bnn_weight must lie in [0, 1]", bnn_weight=self.bnn_weight)
+
+    @property
+    def parts(self) -> tuple[Any, Any]:
+        """The two models. Both get the ContNN's own key, so a sweep that holds them too fits each only once."""
+        return as_model(self.precise), as_model(self.interval)
+
+    def fit(self, key: PRNGKeyArray, x: Any, y: Any, mask: Any = None) -> tuple[Any, ...]:
+        """Fit both models to the rows where ``mask`` is true."""
+        return tuple(fit_masked(part, key, x, y, mask) for part in self.parts)
+
+    def predict(self, state: tuple[Any, ...], x: Any) -> ContaminatedRegression | ContaminatedClassification:
+        """Predict with both models, and combine."""
+        return self.combine(*(part.predict(own, x) for part, own in zip(self.parts, state, strict=True)))
+
+    def combine(self, precise: Any, imprecise: Any) -> ContaminatedRegression | ContaminatedClassification:
+        """The prediction that follows from those of the two models."""
+        return contaminate(precise, imprecise, nan_unless(self._weight_is_valid, self.bnn_weight))
+
+    @property
+    def _weight_is_valid(self) -> Any:
+        return (self.bnn_weight >= 0) & (self.bnn_weight <= 1)
+
+
+contnn = ContNN

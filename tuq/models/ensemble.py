@@ -1,0 +1,66 @@
+"""Deep ensembles."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from tuq.checks import require_count
+from tuq.models.examples import Examples
+from tuq.models.model import NetworkModel, State
+from tuq.models.network import Network, Variables
+
+
+class Members(NamedTuple):
+    """Networks stacked on their first axis, and the calibration that they share."""
+
+    variables: Variables
+    calibration: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixture(NetworkModel):
+    """A model that predicts with an equal mixture of networks."""
+
+    def read(self, learned: Members, network: Network, x: Array) -> Float[Array, "rows members outputs"]:
+        return jax.lax.map(lambda variables: network.evaluate(variables, x), learned.variables).swapaxes(0, 1)
+
+    def interpret(self, state: State, readings: Array) -> Any:
+        return self.task.mixture(jnp.moveaxis(readings, -2, 0), state.learned.calibration, state.y_scaler)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ensemble(Mixture):
+    """A deep ensemble: ``members`` networks that start from different weights and hold out different rows.
+
+    AU is the members' mean uncertainty and EU their disagreement. The noise, or the softmax's temperature, is fitted
+    to each member's predictions for the rows that it held out.
+
+    >>> import jax, numpy as np, tuq
+    >>> x = np.linspace(0, 1, 100)
+    >>> model = tuq.ensemble(tuq.Regression(), members=2, training=tuq.Training(steps=300))
+    >>> state = model.fit(jax.random.key(0), x, 20 * x)
+    >>> print(model.predict(state, [0.25, 0.5]).mean.round())
+    [ 5. 10.]
+    """
+
+    members: int = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count(self.members, "members")
+
+    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Members:
+        def member(number: Array) -> tuple[Variables, tuple[Array, ...]]:
+            fold = examples.fold(number)
+            variables = self.train_network(jax.random.fold_in(key, number), network, fold, self.task)
+            x, y, weights = fold.held_out()
+            return variables, (network.evaluate(variables, x), y, weights)
+
+        variables, held_out = jax.vmap(member)(jnp.arange(self.members))
+        return Members(variables, self.task.calibrate(*(jax.lax.collapse(part, 0, 2) for part in held_out)))
+
+
+ensemble = Ensemble

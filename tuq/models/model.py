@@ -1,0 +1,150 @@
+"""What a model is, and what all of tuq's networks share."""
+
+import abc
+import dataclasses
+import functools
+import inspect
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from tuq.checks import nan_unless, require
+from tuq.models import inputs
+from tuq.models.examples import Examples
+from tuq.models.network import Network, Variables, in_blocks
+from tuq.models.scaling import Scaler
+from tuq.models.tasks import Classification, Regression, Task
+from tuq.models.training import Training
+from tuq.pytrees import pytree, static
+
+
+class Model(NamedTuple):
+    """A model is a pair of pure functions.
+
+    ``fit(key, x, y, mask)`` learns from the rows where ``mask`` is true and returns a state, which is any pytree.
+    ``predict(state, x)`` returns a prediction with ``.mean`` and ``.log_prob(y)`` that ``decompose`` accepts.
+    """
+
+    fit: Callable[..., Any]
+    predict: Callable[[Any, Any], Any]
+
+
+def as_model(model: Any) -> Any:
+    """Accept a plain ``(fit, predict)`` pair, or anything with those two attributes."""
+    if hasattr(model, "fit") and hasattr(model, "predict"):
+        return model
+    if isinstance(model, tuple | list) and len(model) == 2 and all(map(callable, model)):
+        return Model(*model)
+    raise ValueError(f"a model must have the functions fit and predict, but {model!r} does not")
+
+
+def fit_masked(model: Any, key: PRNGKeyArray, x: Any, y: Any, mask: Any) -> Any:
+    """Call any model's ``fit``, however it names its mask."""
+    if mask is None:
+        mask = np.ones(len(y), bool)
+    signature = inspect.signature(model.fit)
+    try:
+        call = (
+            signature.bind(key, x, y, mask=mask) if "mask" in signature.parameters else signature.bind(key, x, y, mask)
+        )
+    except TypeError:
+        raise ValueError(f"fit must take (key, x, y, mask), but takes {signature}") from None
+    return model.fit(*call.args, **call.kwargs)
+
+
+@pytree
+class State:
+    """A fitted network: the scaling of x and y, and what it learned in standard units."""
+
+    origin: Array
+    x_scaler: Scaler
+    y_scaler: Any
+    learned: Any
+    outputs: int = static()
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkModel(abc.ABC):
+    """A model built on a backbone. It checks and scales raw data; a subclass learns and predicts in standard units."""
+
+    task: Task
+    _: dataclasses.KW_ONLY
+    backbone: nn.Module | None = None
+    training: Training = dataclasses.field(default_factory=Training)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.task, Regression | Classification):
+            raise ValueError(f"task must be Regression() or Classification(num_classes), but is {self.task!r}")
+
+    def fit(self, key: PRNGKeyArray, x: Any, y: Any, mask: Any = None) -> State:
+        """Learn from raw ``x`` and ``y``. Rows where ``mask`` is false have no influence, on the scaling either."""
+        x, y, mask, sound = inputs.checked_examples(self.task, x, y, mask)
+        origin = inputs.origin_of(x, mask)
+        return self._fit(key, origin, inputs.measured_from(origin, x), jnp.asarray(y, float), mask, sound)
+
+    def predict(self, state: State, x: Any) -> Any:
+        """Predict for raw ``x``: rows like those that ``fit`` saw, under any batch shape."""
+        x, row = inputs.numbers(x, "x"), state.origin.shape
+        if x.shape[x.ndim - len(row) :] != row:
+            raise ValueError(f"x must end in the shape {row} of the rows that fit saw, but has shape {x.shape}")
+        require(inputs.finite(x), "x must be finite", x=x)
+        return self._predict(state, inputs.measured_from(state.origin, x))
+
+    @abc.abstractmethod
+    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Any:
+        """Train on standardised rows."""
+
+    @abc.abstractmethod
+    def read(self, learned: Any, network: Network, x: Array) -> Any:
+        """Arrays with one entry per standardised row of ``x``, on their first axis."""
+
+    @abc.abstractmethod
+    def interpret(self, state: State, readings: Any) -> Any:
+        """The prediction for what ``read`` returned, now under the caller's batch shape."""
+
+    def outputs(self, y: Array) -> int:
+        """How many outputs the head has."""
+        return self.task.outputs(y)
+
+    def train_network(self, key: PRNGKeyArray, network: Network, examples: Examples, objective: Any) -> Variables:
+        """Train one network on ``objective.loss``, stopped by ``objective.score``."""
+
+        def loss(variables: Variables, key: PRNGKeyArray, x: Array, y: Array) -> tuple[Array, Variables]:
+            outputs, updated = network.practise(variables, key, x)
+            return objective.loss(outputs, y), updated
+
+        def score(variables: Variables, x: Array, y: Array, weights: Array) -> Array:
+            return objective.score(network.evaluate(variables, x), y, weights)
+
+        start_key, training_key = jax.random.split(key)
+        return self.training.run(training_key, dict(network.init(start_key, examples.x[:1])), examples, loss, score)
+
+    def _network(self, outputs: int) -> Network:
+        return Network(self.task.backbone if self.backbone is None else self.backbone, outputs)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _fit(self, key: PRNGKeyArray, origin: Array, x: Array, y: Array, mask: Array, sound: Array) -> State:
+        # Two kinds of model that are given one key still hold out different rows and start from different weights.
+        order_key, learning_key = jax.random.split(jax.random.fold_in(key, zlib.crc32(type(self).__name__.encode())))
+        x = x.reshape(len(x), *x.shape[1:] or (1,))
+        x_scaler = Scaler.of(x, mask)
+        y, y_scaler = self.task.encode(y, mask)
+        examples = Examples.shuffled(order_key, x_scaler.standardise(x), y, mask)
+        learned = self.learn(learning_key, self._network(self.outputs(y)), examples)
+        x_scaler = dataclasses.replace(x_scaler, mean=nan_unless(sound, x_scaler.mean))
+        return State(origin, x_scaler, y_scaler, learned, self.outputs(y))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _predict(self, state: State, x: Array) -> Any:
+        batch = x.shape[: x.ndim - state.origin.ndim]
+        x = x.reshape(-1, *state.origin.shape or (1,))
+        x = state.x_scaler.standardise(jnp.where(jnp.isfinite(x), x, jnp.nan))
+        network = self._network(state.outputs)
+        readings = in_blocks(lambda block: self.read(state.learned, network, block), x)
+        return self.interpret(state, jax.tree.map(lambda rows: rows.reshape(batch + rows.shape[1:]), readings))

@@ -1,0 +1,104 @@
+"""The one training loop."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from tuq.checks import require_count
+from tuq.models.examples import Examples
+from tuq.models.network import Variables
+
+Loss = Callable[[Variables, PRNGKeyArray, Array, Array], tuple[Array, Variables]]
+Score = Callable[[Variables, Array, Array, Array], Array]
+
+STEPS_PER_ROUND = 50
+
+
+class _Progress(NamedTuple):
+    round: Array
+    variables: Variables
+    optimizer_state: optax.OptState
+    average: Variables
+    best: Variables
+    best_score: Array
+    best_round: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """How a network trains.
+
+    Training runs in rounds of 50 steps. After each, a running average of the weights is scored on the held-out rows,
+    and the best average is kept.
+
+    Attributes:
+        steps: The most steps, rounded up to whole rounds. By default 100 epochs, within 4,000 to 30,000 steps.
+        batch_size: Rows per step.
+        optimizer: Any optax optimiser. By default AdamW, with a learning rate of 0.01 that warms up for one round and
+            then falls along a cosine.
+        patience: Training stops once the best round is this many rounds old and in the first half of the run.
+            ``None`` trains to the end.
+    """
+
+    steps: int | None = None
+    batch_size: int = 64
+    optimizer: optax.GradientTransformation | None = None
+    patience: int | None = 12
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch_size", "patience"):
+            if getattr(self, name) is not None:
+                require_count(getattr(self, name), name)
+
+    def run(
+        self,
+        key: PRNGKeyArray,
+        variables: Variables,
+        examples: Examples,
+        loss: Loss,
+        score: Score,
+        weight_decay: float = 0.05,
+    ) -> Variables:
+        """Minimise ``loss`` over the ``"params"`` of ``variables``. Returns NaN if no round had a finite score."""
+        steps = self.steps or jnp.clip(examples.training_count * (100 / self.batch_size), 4_000, 30_000)
+        rounds = jnp.ceil(steps / STEPS_PER_ROUND)
+        optimizer = self.optimizer or optax.adamw(_schedule(rounds * STEPS_PER_ROUND), weight_decay=weight_decay)
+        held_out = examples.held_out()
+
+        def step(carry: tuple[Variables, Any], batch: tuple[PRNGKeyArray, Array, Array]) -> tuple[Any, None]:
+            variables, state = carry
+            params = variables["params"]
+            gradient, updated = jax.grad(lambda p: loss({**variables, "params": p}, *batch), has_aux=True)(params)
+            updates, state = optimizer.update(gradient, state, params)
+            return ({**variables, **updated, "params": optax.apply_updates(params, updates)}, state), None
+
+        def train_round(now: _Progress) -> _Progress:
+            keys = jax.random.split(jax.random.fold_in(key, now.round), STEPS_PER_ROUND + 1)
+            batches = (keys[1:], *examples.batches(keys[0], STEPS_PER_ROUND, self.batch_size))
+            (variables, state), _ = jax.lax.scan(step, (now.variables, now.optimizer_state), batches)
+            average = optax.incremental_update(variables, now.average, jnp.maximum(0.3, 3 / (now.round + 3)))
+            found = (average, score(average, *held_out), now.round)
+            best = optax.tree.where(found[1] < now.best_score, found, (now.best, now.best_score, now.best_round))
+            return _Progress(now.round + 1, variables, state, average, *best)
+
+        def promising(now: _Progress) -> Array:
+            if self.patience is None:
+                return now.round < rounds
+            return (now.round < rounds) & (now.round <= now.best_round + jnp.maximum(self.patience, now.best_round))
+
+        zero, nothing = jnp.array(0), optax.tree.full_like(variables, jnp.nan)
+        state = optimizer.init(variables["params"])
+        start = _Progress(zero, variables, state, variables, nothing, jnp.array(jnp.inf, held_out[2].dtype), zero)
+        return jax.lax.while_loop(promising, train_round, start).best
+
+
+def _schedule(steps: Array) -> optax.Schedule:
+    def learning_rate(step: Any) -> Array:
+        return 0.01 * jnp.minimum((step + 1) / STEPS_PER_ROUND, 0.5 + 0.5 * jnp.cos(jnp.pi * step / steps))
+
+    return learning_rate
