@@ -5,16 +5,29 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Bool, Float
 
 from tuq.checks import is_traced, require
 from tuq.pytrees import assign, pytree, unchecked
+from tuq.sets.finite import FiniteSet
+from tuq.sets.kernels.columns import weight_before
+from tuq.sets.kernels.projection import project
 from tuq.sets.probabilities import as_array, distributions, rounding, sum_tolerance, widen
 
 
 @pytree
-class CredalSet:
-    """The distributions p with lower ≤ p ≤ upper and Σp = 1. Classes are on the last axis."""
+class CredalSet(FiniteSet):
+    """The distributions p with lower ≤ p ≤ upper and Σp = 1. Classes are on the last axis.
+
+    The set must not be empty: Σ lower ≤ 1 ≤ Σ upper. Bounds that miss this by rounding are rescaled.
+
+    >>> credal = CredalSet([0.1, 0.2, 0.3], [0.4, 0.5, 0.6])
+    >>> bounds = credal.expectation([3.0, 2.0, 1.0])
+    >>> print(f"{bounds.lower:.2f} {bounds.upper:.2f}")
+    1.50 2.10
+    >>> print(credal.contains([[0.2, 0.3, 0.5], [0.5, 0.2, 0.3]]))
+    [ True False]
+    """
 
     lower: Float[Array, "*batch classes"]
     upper: Float[Array, "*batch classes"]
@@ -31,8 +44,62 @@ class CredalSet:
     @classmethod
     def from_members(cls, probabilities: Any) -> Self:
         """The narrowest intervals that hold every member. Members are on the first axis."""
-        lower, upper = _envelope(distributions(probabilities, "probabilities", axes=2))
+        lower, upper = _envelope(distributions(probabilities, "probabilities", stacked=True))
         return unchecked(cls, lower=lower, upper=upper)
+
+    @property
+    def num_classes(self) -> int:
+        """The length of the last axis."""
+        return self.lower.shape[-1]
+
+    @property
+    @jax.jit
+    def centre(self) -> Float[Array, "*batch classes"]:
+        """A point prediction: lower + a·(upper − lower), with the one a that makes it sum to 1."""
+        width = self.upper - self.lower
+        spare, room = 1 - self.lower.sum(-1, keepdims=True), width.sum(-1, keepdims=True)
+        return self.lower + width * jnp.clip(spare / jnp.where(room > 1e-12, room, 1), 0, 1)
+
+    @jax.jit
+    def reachable(self) -> "CredalSet":
+        """The same set, with each bound moved in to where some distribution attains it."""
+        lower, upper = self._bounds()
+        return unchecked(CredalSet, lower=lower, upper=upper)
+
+    def contains(self, distribution: Any, tolerance: float = 1e-5) -> Bool[Array, "*batch"]:
+        """Whether ``distribution`` sums to 1 and is within ``tolerance`` of the bounds in every class."""
+        return _contains(self, self._per_class(distribution, "distribution"), tolerance)
+
+    def project(self, point: Any) -> Float[Array, "*batch classes"]:
+        """The distribution of the set nearest to ``point`` in Euclidean distance: clip(point − τ, lower, upper)."""
+        return _project(self, self._per_class(point, "point"))
+
+    def _bounds(self) -> tuple[Array, Array]:
+        width = self.upper - self.lower
+        spare = jnp.maximum(1 - self.lower.sum(-1, keepdims=True), 0)
+        surplus = jnp.maximum(self.upper.sum(-1, keepdims=True) - 1, 0)
+        lower = jnp.where(surplus < width, self.upper - surplus, self.lower)
+        return lower, jnp.where(spare < width, jnp.maximum(self.lower + spare, lower), self.upper)
+
+    def _least_expectation(self, payoffs: Array) -> Array:
+        """Hand what the lower bounds leave over to the cheapest classes first."""
+        payoffs, lower, width = jnp.broadcast_arrays(payoffs, self.lower, self.upper - self.lower)
+        columns = (array.reshape(-1, self.num_classes).T for array in (payoffs, width))
+        left = 1 - lower.sum(-1, keepdims=True) - weight_before(*columns).T.reshape(width.shape)
+        return (payoffs * (lower + jnp.where(left > width, width, jnp.where(left > 0, left, 0)))).sum(-1)
+
+
+@jax.jit
+def _contains(credal: CredalSet, distribution: Array, tolerance: float) -> Array:
+    point, slack = widen(distribution), jnp.maximum(tolerance, rounding(distribution) / 4)
+    inside = ((point >= credal.lower - slack) & (point <= credal.upper + slack)).all(-1)
+    return inside & (jnp.abs(point.sum(-1) - 1) <= jnp.maximum(tolerance, rounding(distribution)))
+
+
+@jax.jit
+def _project(credal: CredalSet, point: Array) -> Array:
+    arrays = jnp.broadcast_arrays(widen(point), credal.lower, credal.upper)
+    return project(*(array.astype(jnp.result_type(*arrays)) for array in arrays))
 
 
 @jax.jit
@@ -57,7 +124,7 @@ def _tidy(lower: Array, upper: Array) -> tuple[Array, Array, Array]:
     return low / shrink, high / stretch, valid
 
 
-def _explain(lower: ArrayLike, upper: ArrayLike) -> None:
+def _explain(lower: Any, upper: Any) -> None:
     """Raise for the first rule that the bounds break."""
     slack, tolerance = rounding(lower, upper), sum_tolerance(lower, upper)
     low, high = np.broadcast_arrays(np.asarray(lower, float), np.asarray(upper, float))

@@ -35,12 +35,14 @@ def sum_tolerance(*arrays: Array) -> float:
     return max(rounding(*arrays), 1e-3)
 
 
-def distributions(values: Any, name: str, axes: int = 1) -> Float[Array, "*batch classes"]:
+def distributions(values: Any, name: str, stacked: bool = False) -> Float[Array, "*batch classes"]:
     """Check that each row of ``values`` is a distribution, and rescale it to sum to 1."""
-    values = as_array(values, name, axes)
+    values = as_array(values, name, axes=1 + stacked)
+    if stacked and len(values) == 0:
+        raise ValueError(f"{name} needs at least one member on its first axis, but has shape {values.shape}")
     rescaled, total, valid = _rescale(values)
     if not is_traced(valid) and not np.all(np.asarray(valid)):
-        known = np.asarray(total if is_traced(values) else values, np.float32)
+        known = np.asarray(jax.lax.stop_gradient(values), float)
         require(known >= -rounding(values), f"{name} must not be negative or NaN", **{name: values})
         require(valid, f"each row of {name} must sum to 1", sum=total)
     return rescaled
@@ -63,3 +65,14 @@ def entropy_terms(probabilities: Array) -> Array:
 def surprise(probabilities: Array) -> Array:
     """−log p, held finite at p = 0."""
     return -jnp.log(jnp.maximum(probabilities, jnp.finfo(probabilities.dtype).tiny))
+
+
+def chord_slope(start: Array, width: Array) -> Array:
+    """The slope of −p·log p from ``start`` to ``start + width``, accurate however narrow the step."""
+    ratio = jnp.clip(width / jnp.maximum(start, jnp.finfo(start.dtype).tiny), 1e-20, 1e20)
+    return surprise(start + width) - jnp.log1p(ratio) / ratio
+
+
+def weighted(weights: Float[Array, "*batch items"], values: Array) -> Array:
+    """Σ weights[..., i] · values[..., i, :], at full precision on every device."""
+    return jnp.einsum("...i,...ij->...j", weights, values.astype(weights.dtype), precision="highest")

@@ -1,0 +1,64 @@
+"""Sums and orderings over the first axis. With rows on the last axis, every step is a whole-vector operation."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+FEW = 32
+"""Around this many classes, comparing every pair is still quicker than XLA's sort."""
+
+
+def fold(operation: Any, values: Array) -> Array:
+    """Reduce the first axis with ``jnp.add``, ``jnp.minimum`` or ``jnp.maximum``.
+
+    A short axis over many rows is written out, so that it fuses with its producers into one vectorised loop.
+    """
+    if len(values) <= 2 * FEW and values.shape[-1] >= 64:
+        return functools.reduce(operation, list(values))
+    return {jnp.add: jnp.sum, jnp.minimum: jnp.min, jnp.maximum: jnp.max}[operation](values, axis=0)
+
+
+total = functools.partial(fold, jnp.add)
+least = functools.partial(fold, jnp.minimum)
+greatest = functools.partial(fold, jnp.maximum)
+
+
+def positions(values: Array) -> Array:
+    """The index along the first axis, shaped to broadcast against ``values``."""
+    return jnp.arange(len(values), dtype=jnp.int32).reshape(-1, *(1,) * (values.ndim - 1))
+
+
+def running_total(values: Float[Array, "length *rest"]) -> Float[Array, "length *rest"]:
+    """``cumsum`` over the first axis, as triangular matrix products, which XLA runs much faster."""
+    length, rest = len(values), values.shape[1:]
+    size = min(length, FEW)
+    padded = jnp.pad(values, [(0, -length % size)] + [(0, 0)] * len(rest)).reshape(-1, size, *rest)
+    within = jnp.einsum("ij,bj...->bi...", jnp.tri(size, dtype=values.dtype), padded, precision="highest")
+    if length > size:
+        within += (running_total(within[:, -1]) - within[:, -1])[:, None]
+    return within.reshape(-1, *rest)[:length]
+
+
+def weight_before(keys: Float[Array, "classes rows"], weights: Array) -> Float[Array, "classes rows"]:
+    """For each class, the total weight of the classes with a smaller key. Ties go by position."""
+    if len(keys) <= 2 * FEW:
+        index = positions(keys)
+        earlier = (jnp.where(own < index, key <= keys, key < keys) for own, key in enumerate(keys))
+        return functools.reduce(jnp.add, (jnp.where(*pair, 0) for pair in zip(earlier, weights, strict=True)))
+    order = jnp.argsort(keys, axis=0)
+    ordered = jnp.take_along_axis(weights, order, 0)
+    before = running_total(jnp.pad(ordered[:-1], ((1, 0), (0, 0))))
+    return jnp.put_along_axis(jnp.zeros_like(before), order, before, 0, inplace=False)
+
+
+def rank(keys: Float[Array, "classes rows"]) -> Float[Array, "classes rows"]:
+    """How many classes come before each one in increasing order of ``keys``."""
+    return weight_before(keys, jnp.ones_like(keys))
+
+
+def transposed(*arrays: Array) -> tuple[Array, ...]:
+    """Move rows to the last axis, once: left to itself XLA repeats the strided reads in every consumer."""
+    return jax.lax.optimization_barrier(tuple(jnp.moveaxis(array, 0, -1) for array in arrays))

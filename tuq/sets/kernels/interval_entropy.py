@@ -1,0 +1,92 @@
+"""Both entropies of probability intervals, for arrays of shape (rows, classes)."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from tuq.sets.kernels.columns import FEW, greatest, least, rank, total, transposed
+from tuq.sets.kernels.optimum import CLOSED, Optimum
+from tuq.sets.kernels.projection import BLOCK, water_level
+from tuq.sets.kernels.rows import in_blocks, redo
+from tuq.sets.kernels.vertices import Classes, is_filled, least_vertex
+from tuq.sets.probabilities import chord_slope, entropy_terms, surprise
+
+SEARCH_BLOCK = 2**17
+REDO_BLOCK = 2**13
+
+
+def maximum(lower: Array, upper: Array) -> Optimum:
+    """The projection of the uniform distribution. Its multiplier is the water level."""
+
+    def solve_block(*block: Array) -> Optimum:
+        lower, upper = transposed(*block)
+        level = water_level(lower, upper)
+        return _optimum(jnp.clip(level, lower, upper), jnp.zeros_like(level), level)
+
+    return in_blocks(solve_block, lower, upper, elements=BLOCK)
+
+
+def minimum(lower: Array, upper: Array, limit: int) -> Optimum:
+    """The best vertex. Its multiplier is the probability of the one class that is not at a bound.
+
+    With many classes the budget usually runs out among the few of highest upper bound. Those are searched first, with
+    the others lumped into one, and only rows which that leaves open are searched in full.
+    """
+    classes = lower.shape[1]
+    core = None if classes <= FEW else 15 if classes <= 256 else FEW - 1
+    found = in_blocks(partial(_search, core=core, limit=limit), lower, upper, elements=SEARCH_BLOCK)
+    if core is None:
+        return found
+    return redo(
+        partial(_search, core=None, limit=limit), found.gap > CLOSED / 2, found, lower, upper, elements=REDO_BLOCK
+    )
+
+
+def slopes(found: Optimum, maximise: bool) -> tuple[Array, Array]:
+    """The derivatives by the lower and upper bounds: log(multiplier / p) for the bound that holds a class back."""
+    gain = surprise(found.distribution) - surprise(found.multiplier)[..., None]
+    falling, rising = jnp.minimum(gain, 0), jnp.maximum(gain, 0)
+    return (falling, rising) if maximise else (rising, falling)
+
+
+def _search(lower: Array, upper: Array, core: int | None, limit: int) -> Optimum:
+    lower, upper = transposed(lower, upper)
+    budget = jnp.maximum(1 - total(lower), 0)
+    width = jnp.minimum(upper - lower, budget)
+    slope = chord_slope(lower, width)
+    top = jnp.where(width > 0, lower + width, 0)
+    if core is None:
+        order = rank(-top)
+        classes = Classes(lower, width, slope, order)
+    else:
+        order, classes = _core(lower, width, slope, top, core)
+    outcome = least_vertex(classes, budget, limit, lumped=core is not None)
+
+    is_partial = order == outcome.solution.partial
+    others = jnp.where(is_partial, 0, jnp.where(is_filled(outcome.solution, order), upper, lower))
+    distribution = jnp.where(is_partial, jnp.clip(1 - total(others), lower, upper), others)
+    return _optimum(distribution, outcome.value - outcome.bound, total(jnp.where(is_partial, distribution, 0)))
+
+
+def _core(lower: Array, width: Array, slope: Array, top: Array, size: int) -> tuple[Array, Classes]:
+    """The ``size`` classes of highest top, then one that is at least as good as any mix of the others."""
+    chosen = jax.lax.top_k(top.T, size)[1].T
+    own_order = jnp.broadcast_to(jnp.arange(size + 1, dtype=top.dtype)[:, None], (size + 1, top.shape[1]))
+    order = jnp.put_along_axis(jnp.full_like(top, size), chosen, own_order[:-1], 0, inplace=False)
+    rest = (order == size) & (width > 0)
+    lump = (
+        greatest(jnp.where(rest, lower, 0)),
+        total(jnp.where(rest, width, 0)),
+        least(jnp.where(rest, slope, surprise(jnp.zeros_like(slope)))),
+    )
+    kept = (jnp.take_along_axis(values, chosen, 0) for values in (lower, width, slope))
+    lower, width, slope = (jnp.concatenate([first, last[None]]) for first, last in zip(kept, lump, strict=True))
+    return order, Classes(lower, width, slope, own_order)
+
+
+def _optimum(distribution: Array, gap: Array, multiplier: Array) -> Optimum:
+    # The barrier makes both ends compile to the same sum, so that they agree to the last bit on a single distribution.
+    distribution = jax.lax.optimization_barrier(distribution)
+    return Optimum(distribution.T, total(entropy_terms(distribution)), gap, multiplier)

@@ -1,0 +1,78 @@
+"""Running a kernel over many rows: one flat batch, cut into blocks that stay in the cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+
+def over_rows(kernel: Callable[..., Any], *arrays: Array, axes: int = 1, shared: tuple[Array, ...] = ()) -> Any:
+    """Apply ``kernel(*arrays, *shared)``, which takes one leading axis of rows, to any batch shape.
+
+    The last ``axes`` axes of each array belong to a row. Axes added by ``vmap`` join the batch, so a kernel that
+    shares its work between rows still sees all of them. No gradient passes through.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def run(arrays: tuple[Array, ...], shared: tuple[Array, ...]) -> Any:
+        batch = arrays[0].shape[:-axes]
+        rows = [array.reshape(-1, *array.shape[-axes:]) for array in arrays]
+        if 0 in batch:
+            one = jax.eval_shape(kernel, *(jnp.zeros((1, *row.shape[1:]), row.dtype) for row in rows), *shared)
+            return jax.tree.map(lambda leaf: jnp.zeros(batch + leaf.shape[1:], leaf.dtype), one)
+        return jax.tree.map(lambda leaf: leaf.reshape(batch + leaf.shape[1:]), kernel(*rows, *shared))
+
+    @run.def_vmap
+    def run_mapped(size: int, mapped: Any, *arguments: Any) -> Any:
+        spread = jax.tree.map(
+            lambda leaf, has_axis: leaf if has_axis else jnp.broadcast_to(leaf, (size, *leaf.shape)),
+            arguments,
+            tuple(mapped),
+        )
+        result = jax.lax.map(lambda one: run(*one), spread) if any(mapped[1]) else run(spread[0], arguments[1])
+        return result, jax.tree.map(lambda _: True, result)
+
+    return run(*jax.lax.stop_gradient((arrays, shared)))
+
+
+def in_blocks(kernel: Callable[..., Any], *arrays: Array, elements: int) -> Any:
+    """Apply ``kernel`` to blocks of rows, each holding about ``elements`` elements of the first array on a CPU."""
+    rows = len(arrays[0])
+    blocks = min(rows, -(-arrays[0].size // scaled(elements)))
+    if blocks == 1:
+        return kernel(*arrays)
+    size = -(-rows // blocks)
+    kernel = jax.jit(kernel)  # traced once for the shapes and the loop
+
+    def cut(start: Any) -> list[Array]:
+        return [jax.lax.dynamic_slice_in_dim(array, start, size) for array in arrays]
+
+    def run_block(block: Array, results: Any) -> Any:
+        start = jnp.minimum(block * size, rows - size)  # the last block overlaps, so that nothing is padded
+        return jax.tree.map(
+            lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0), results, kernel(*cut(start))
+        )
+
+    empty = jax.tree.map(lambda leaf: jnp.zeros((rows, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(kernel, *cut(0)))
+    return jax.lax.fori_loop(0, -(-rows // size), run_block, empty)
+
+
+def redo(kernel: Callable[..., Any], wanted: Array, results: Any, *arrays: Array, elements: int) -> Any:
+    """Replace the ``wanted`` rows of ``results`` by those of ``kernel``. The other rows cost nothing."""
+    rows = len(wanted)
+    size = max(1, min(rows, scaled(elements) // arrays[0][0].size))
+    (queue,) = jnp.nonzero(wanted, size=rows + size, fill_value=rows)
+
+    def run_block(block: Array, results: Any) -> Any:
+        chosen = jax.lax.dynamic_slice_in_dim(queue, block * size, size)
+        parts = kernel(*(array.at[chosen].get(mode="fill", fill_value=jnp.nan) for array in arrays))
+        return jax.tree.map(lambda whole, part: whole.at[chosen].set(part, mode="drop"), results, parts)
+
+    return jax.lax.fori_loop(0, -(-wanted.sum() // size), run_block, results)
+
+
+def scaled(elements: int) -> int:
+    """A size chosen for a CPU's cache, enlarged on an accelerator, where launching work costs more than doing it."""
+    return elements if jax.default_backend() == "cpu" else 64 * elements

@@ -1,0 +1,130 @@
+"""Random sets (belief functions) on a budget of focal sets."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float
+
+from tuq.checks import is_traced, nan_unless, require
+from tuq.pytrees import assign, pytree, static, unchecked
+from tuq.sets.credal import CredalSet
+from tuq.sets.finite import FiniteSet
+from tuq.sets.probabilities import as_array, distributions, rounding, weighted, widen
+
+
+@pytree
+class RandomSet(FiniteSet):
+    """Masses on sets of classes. Its credal set is every Σ m(A)·q_A, where q_A is a distribution on the set A.
+
+    ``focal_sets`` holds one row of booleans per set, shared by the whole batch. ``masses`` has sets on its last axis.
+
+    >>> belief = RandomSet([[True, False, False], [True, True, False], [True, True, True]], [0.5, 0.2, 0.3])
+    >>> print(belief.belief(), belief.plausibility())
+    [0.5 0.  0. ] [1.  0.5 0.3]
+    """
+
+    focal_sets: Bool[Array, "sets classes"]
+    masses: Float[Array, "*batch sets"]
+    degree: int = static()  # no class belongs to more sets than this
+
+    def __init__(self, focal_sets: Any, masses: Any) -> None:
+        masses = distributions(masses, "masses")
+        focal_sets, valid = _checked_sets(focal_sets, masses, "masses")
+        degree = len(focal_sets)
+        if is_traced(focal_sets):
+            masses = nan_unless(valid, masses)
+        else:  # rounded up, so that similar budgets share compiled code
+            degree = min(degree, -(-int(focal_sets.sum(0).max()) // 8) * 8)
+        assign(self, focal_sets=jnp.asarray(focal_sets), masses=masses, degree=degree)
+
+    @classmethod
+    def from_beliefs(cls, focal_sets: Any, beliefs: Any) -> Self:
+        """Recover masses from the belief of each focal set: m(A) = Bel(A) − Σ m(B) over the focal sets B ⊂ A.
+
+        Beliefs from a network need not be coherent. Negative masses become zero, any deficit goes to the set of all
+        classes, and any excess is scaled away. That set is appended unless ``focal_sets`` is known to hold it.
+        """
+        beliefs = as_array(beliefs, "beliefs")
+        sets, valid = _checked_sets(focal_sets, beliefs, "beliefs")
+        in_range = (beliefs >= -rounding(beliefs)) & (beliefs <= 1 + rounding(beliefs))
+        require(in_range, "beliefs must lie in [0, 1]", beliefs=beliefs)
+        if is_traced(sets) or not sets.all(1).any():
+            sets = (jnp if is_traced(sets) else np).concatenate([sets, np.ones((1, sets.shape[1]), bool)])
+        return cls(sets, _masses(sets, beliefs, in_range & valid))
+
+    @property
+    def num_classes(self) -> int:
+        """The length of the last axis of ``focal_sets``."""
+        return self.focal_sets.shape[-1]
+
+    @property
+    def centre(self) -> Float[Array, "*batch classes"]:
+        """A point prediction: the pignistic probabilities."""
+        return self.pignistic()
+
+    def belief(self, event: Any = None) -> Array:
+        """The mass of the focal sets inside ``event``, a boolean per class. Without one: of each single class."""
+        return self.reachable().lower if event is None else self.probability(event).lower
+
+    def plausibility(self, event: Any = None) -> Array:
+        """The mass of the focal sets that meet ``event``, a boolean per class. Without one: of each single class."""
+        return self.reachable().upper if event is None else self.probability(event).upper
+
+    @jax.jit
+    def pignistic(self) -> Float[Array, "*batch classes"]:
+        """The distribution in which each focal set shares its mass equally among its members."""
+        return weighted(self.masses / self._sizes(), self.focal_sets)
+
+    @jax.jit
+    def hartley(self) -> Float[Array, "*batch"]:
+        """The generalised Hartley measure Σ m(A)·log |A|, in nats."""
+        return (self.masses * jnp.log(self._sizes())).sum(-1)
+
+    @jax.jit
+    def reachable(self) -> CredalSet:
+        """The narrowest intervals around the credal set. They hold more distributions than it does."""
+        lower, upper = self._bounds()
+        return unchecked(CredalSet, lower=lower, upper=upper)
+
+    def _sizes(self) -> Array:
+        return self.focal_sets.sum(-1, dtype=self.masses.dtype)
+
+    def _bounds(self) -> tuple[Array, Array]:
+        singletons = self.focal_sets & (self._sizes() == 1)[:, None]
+        return weighted(self.masses, singletons), weighted(self.masses, self.focal_sets)
+
+    def _least_expectation(self, payoffs: Array) -> Array:
+        return (self.masses * jnp.where(self.focal_sets, payoffs[..., None, :], jnp.inf).min(-1)).sum(-1)
+
+
+def _checked_sets(focal_sets: Any, values: Array, name: str) -> tuple[Any, Any]:
+    """The focal sets as booleans, in NumPy unless they are traced, and whether they are valid."""
+    sets = jnp.asarray(focal_sets) if is_traced(focal_sets) else np.asarray(focal_sets)
+    if sets.ndim != 2 or len(sets) != values.shape[-1]:
+        raise ValueError(
+            f"focal_sets must have shape (sets, classes) and {name} (..., sets), but they have {sets.shape} and {values.shape}"
+        )
+    boolean, occupied = (sets == 0) | (sets == 1), (sets != 0).any(1)
+    require(boolean, "focal_sets must hold booleans", focal_sets=sets)
+    require(occupied, "focal_sets must not hold an empty set", focal_sets=sets)
+    return sets != 0, boolean.all() & occupied.all()
+
+
+@jax.jit
+def _masses(sets: Array, beliefs: Array, valid: Array) -> Array:
+    """``sets`` holds the full set, perhaps as one more row than ``beliefs`` has columns."""
+    beliefs = nan_unless(valid.all(-1), widen(beliefs))
+    count = beliefs.shape[-1]
+    order = jnp.argsort(sets[:count].sum(1))  # by size, inclusion is a triangular matrix
+    ordered = sets[order].astype(beliefs.dtype)
+    inclusion = (ordered @ (1 - ordered).T == 0).astype(beliefs.dtype)
+    inverse = solve_triangular(inclusion, jnp.eye(count, dtype=beliefs.dtype), unit_diagonal=True)
+    place = jnp.argsort(order)
+    masses = jax.nn.relu(weighted(beliefs, inverse[place][:, place]))
+    masses = jnp.pad(masses, [(0, 0)] * (masses.ndim - 1) + [(0, len(sets) - count)])
+    deficit = jax.nn.relu(1 - masses.sum(-1, keepdims=True))
+    masses += jnp.where(jnp.arange(len(sets)) == sets.all(1).argmax(), deficit, 0)
+    return masses / masses.sum(-1, keepdims=True)
