@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Shaped
 
 from tuq.checks import is_traced, nan_unless, require
-from tuq.intervals.rounding import cast_toward, working_dtype
+from tuq.intervals.rounding import cast_toward, extremes, working_dtype
 from tuq.pytrees import assign, pytree, unchecked
 
 
@@ -19,7 +19,7 @@ def _operator(function: Callable[..., Any], *, reflected: bool = False) -> Calla
     def method(*operands: Any) -> "Interval":
         from tuq.intervals.propagation import propagate  # Propagation is built on this module.
 
-        arrays = [_as_array(operand) if isinstance(operand, list | tuple) else operand for operand in operands]
+        arrays = [_as_array(value, float) if isinstance(value, list | tuple | int) else value for value in operands]
         return propagate(function)(*(reversed(arrays) if reflected else arrays))
 
     return method
@@ -174,15 +174,25 @@ def clipped(box: Interval, lower: Any, upper: Any) -> Interval:
     return jax.tree.map(clip, box)
 
 
+def meet(box: Interval, *others: Interval) -> Interval:
+    """What several enclosures of one value have in common."""
+    return functools.reduce(lambda box, other: clipped(box, other.lower, other.upper), others, box)
+
+
+def everything(like: Any) -> Interval:
+    """The widest Interval with the shape and type of ``like``."""
+    return between(*(jnp.full(like.shape, end, like.dtype) for end in extremes(like.dtype)))
+
+
 def choose(condition: Any, if_true: Any, if_false: Any) -> Interval:
     """``jnp.where`` for Intervals."""
     return jax.tree.map(functools.partial(jnp.where, condition), as_interval(if_true), as_interval(if_false))
 
 
-def _as_array(value: Any) -> Any:
+def _as_array(value: Any, dtype: Any = None) -> Any:
     if isinstance(value, jax.Array):
         return value
-    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    return jnp.asarray(value, dtype) if is_traced(value) else np.asarray(value, dtype)
 
 
 @functools.cache

@@ -24,19 +24,23 @@ def working_dtype(*values: Any) -> np.dtype:
 
 
 @jax.custom_jvp
-def down(value: Array, error: Any = 1.0) -> Array:
-    """A number below every real that lies within a relative ``error · eps`` of ``value``, or flushes to it."""
+def down(value: Array, error: Any = 1.0, nonnegative: Any = False) -> Array:
+    """A number below every real that lies within a relative ``error · eps`` of ``value``, or flushes to it.
+
+    Where the real is known to be ``nonnegative``, so is the result. The derivative is that of ``value``.
+    """
     limits = jnp.finfo(value.dtype)
     capped = lax.min(value, limits.max)  # What overflowed to +inf is at least the largest number.
-    return capped - (lax.abs(capped) * (error * limits.eps) + 2 * limits.tiny)
+    padded = capped - (lax.abs(capped) * (error * limits.eps) + 2 * limits.tiny)
+    return jnp.where(nonnegative & ~(padded > 0), 0, padded)
 
 
 down.defjvp(lambda primals, tangents: (down(*primals), tangents[0]))
 
 
-def up(value: Array, error: Any = 1.0) -> Array:
+def up(value: Array, error: Any = 1.0, nonpositive: Any = False) -> Array:
     """The mirror image of ``down``."""
-    return -down(-value, error)
+    return -down(-value, error, nonpositive)
 
 
 def accumulated(terms: int, dtype: Any) -> float:
@@ -49,14 +53,11 @@ def finite(value: Array) -> Array:
     return jnp.where(jnp.isfinite(value), value, 0)
 
 
-def at_least(value: Array, floor: Any) -> Array:
-    """max(value, floor), keeping NaN, and with the whole of ``value``'s derivative at a tie."""
-    return jnp.where(value < floor, floor, value)
-
-
-def at_most(value: Array, ceiling: Any) -> Array:
-    """min(value, ceiling), keeping NaN, and with the whole of ``value``'s derivative at a tie."""
-    return jnp.where(value > ceiling, ceiling, value)
+def extremes(dtype: Any) -> tuple[Any, Any]:
+    """The least and the greatest value of a floating-point, integer or Boolean type."""
+    if is_float(dtype):
+        return -np.inf, np.inf
+    return (False, True) if dtype == np.bool_ else (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
 
 
 def with_finite_slopes(function: Callable[..., Array]) -> Callable[..., Array]:

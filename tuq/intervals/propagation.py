@@ -1,0 +1,96 @@
+"""Enclosures of any JAX function over a box."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn, Primitive
+
+from tuq.intervals.interpreter import enclose
+from tuq.intervals.interval import as_interval, as_operand, is_interval
+from tuq.intervals.jaxprs import compiled, forget_compiled
+from tuq.intervals.rules import control, indexing, ordering, pooling  # noqa: F401  Importing registers their rules.
+from tuq.intervals.rules.registry import RULES, Rule
+
+
+def propagate(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn ``f`` into a function of Intervals whose result contains f(x), in real arithmetic, for every x in them.
+
+    Any argument may be a pytree that holds Intervals, and every leaf of the result is an Interval. Python integers,
+    Booleans, strings and functions reach ``f`` as they are. As under ``jit``, ``f`` must be pure: it is traced once for
+    each shape.
+
+    >>> from tuq import Interval
+    >>> box = propagate(lambda x, shift: jnp.where(x < 0, -x, x) + shift)(Interval(-3, 1), 1.0)
+    >>> print(f"{box.lower:.4f} {box.upper:.4f}")
+    1.0000 4.0000
+    """
+
+    @functools.wraps(f, updated=())
+    def enclosure(*arguments: Any, **keywords: Any) -> Any:
+        leaves, tree = jax.tree.flatten(_stacked((arguments, keywords)), is_leaf=is_interval)
+        operands = [as_operand(leaf) if _is_numeric(leaf) else None for leaf in leaves]
+        fixed = tuple(None if _is_numeric(leaf) else (type(leaf), leaf) for leaf in leaves)
+        return compiled(_enclosure, f)((tree, fixed), operands)
+
+    return enclosure
+
+
+def register_rule(primitive: Primitive | str, rule: Callable[..., Any] | None = None) -> Any:
+    """Teach ``propagate`` a primitive, given as itself or by name. Without ``rule``, this is a decorator.
+
+    ``rule(*operands, **params)`` gets an Interval for each operand, and the primitive's parameters. It returns an
+    Interval for each result, which must contain the real-number result: its rounding is for the rule to pad.
+
+    >>> from tuq import Interval
+    >>> @register_rule("bessel_i0e")
+    ... def between_zero_and_one(x):
+    ...     return Interval(jnp.zeros(x.shape), jnp.ones(x.shape))
+    >>> print(propagate(jax.scipy.special.i0e)(Interval(-1, 1)).upper)
+    1.0
+    """
+    if rule is None:
+        return functools.partial(register_rule, primitive)
+    name = primitive if isinstance(primitive, str) else primitive.name
+
+    def checked(equation: JaxprEqn, *operands: Any) -> Any:
+        results = rule(*(jax.tree.map(jnp.asarray, as_interval(operand)) for operand in operands), **equation.params)
+        boxes = results if equation.primitive.multiple_results else [results]
+        shapes = [variable.aval.shape for variable in equation.outvars]
+        if [box.shape if is_interval(box) else None for box in boxes] != shapes:
+            raise ValueError(f"the rule for '{name}' must return Intervals of shapes {shapes}, but returned {results}")
+        return results
+
+    RULES[name] = Rule(checked)
+    forget_compiled()
+    return rule
+
+
+def _enclosure(f: Callable[..., Any], settings: tuple[Any, tuple[Any, ...]], operands: list[Any]) -> Any:
+    tree, fixed = settings
+
+    def call(operands: list[Any]) -> Any:
+        leaves = [operand if static is None else static[1] for operand, static in zip(operands, fixed, strict=True)]
+        arguments, keywords = tree.unflatten(leaves)
+        return f(*arguments, **keywords)
+
+    return jax.tree.map(as_interval, enclose(call, operands), is_leaf=is_interval)
+
+
+def _is_numeric(leaf: Any) -> bool:
+    return is_interval(leaf) or isinstance(leaf, jax.Array | np.ndarray | np.generic | float)
+
+
+def _stacked(arguments: Any) -> Any:
+    """Turn each list of Python numbers that holds a float into an array."""
+
+    def is_numbers(value: Any) -> bool:
+        if not isinstance(value, list) or not all(isinstance(item, list | int | float) for item in value):
+            return False
+        leaves = jax.tree.leaves(value)
+        return all(isinstance(leaf, int | float) for leaf in leaves) and any(isinstance(leaf, float) for leaf in leaves)
+
+    return jax.tree.map(lambda value: np.asarray(value) if is_numbers(value) else value, arguments, is_leaf=is_numbers)
