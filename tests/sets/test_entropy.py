@@ -163,13 +163,17 @@ def test_saturated_logits_give_finite_entropies():
 
 
 def test_gradients_match_finite_differences():
-    rng = np.random.default_rng(0)
-    members = ensemble(4, 20, 6).astype(float)
+    def outputs(logits, stretch):
+        members = jax.nn.softmax(logits)
+        return both(members.min(0) * stretch, members.max(0))
+
+    # Unstretched, the optimum is often a member, where more bounds meet than it takes to make a vertex.
+    logits, direction = np.random.default_rng(0).normal(size=(2, 3, 200, 4))
+    stretch = np.repeat([[1], [0.8]], 100, 0)
     with jax.enable_x64():
-        point = members.min(0), members.max(0)
-        direction = tuple(bound * rng.normal(size=bound.shape) for bound in point)
-        ahead, behind = (both(*(x + step * d for x, d in zip(point, direction, strict=True))) for step in (1e-7, -1e-7))
-        np.testing.assert_allclose(jax.jvp(both, point, direction)[1], (ahead - behind) / 2e-7, atol=1e-6)
+        ahead, behind = (outputs(logits + step * direction, stretch) for step in (1e-7, -1e-7))
+        found = jax.jvp(lambda logits: outputs(logits, stretch), (logits,), (direction,))[1]
+        np.testing.assert_allclose(found, (ahead - behind) / 2e-7, atol=1e-6)
 
 
 def test_vmap_and_blocks_agree_with_one_batch(monkeypatch):

@@ -15,7 +15,7 @@ from tuq.sets.hull import CredalHull
 from tuq.sets.kernels import interval_entropy, levelling, mixtures, orderings
 from tuq.sets.kernels.optimum import CLOSED, Optimum
 from tuq.sets.kernels.rows import over_rows
-from tuq.sets.probabilities import surprise
+from tuq.sets.probabilities import entropy_terms, surprise
 from tuq.sets.random_set import RandomSet
 
 AnySet = CredalSet | CredalHull | RandomSet
@@ -114,7 +114,7 @@ def _solve(credal: AnySet, maximise: bool, limit: int | None) -> tuple[Optimum, 
             interval_entropy.maximum if maximise else partial(interval_entropy.minimum, limit=limit or INTERVAL_NODES)
         )
         found = over_rows(kernel, credal.lower, credal.upper)
-        return found, (credal.lower, credal.upper), interval_entropy.slopes(found, maximise)
+        return found, (credal.lower, credal.upper), interval_entropy.slopes(found, credal.lower, credal.upper, maximise)
     if isinstance(credal, CredalHull):
         kernel = partial(mixtures.maximum, limit=limit or mixtures.STEPS) if maximise else mixtures.minimum
         members = jnp.moveaxis(credal.members, 0, -2)
@@ -126,6 +126,9 @@ def _solve(credal: AnySet, maximise: bool, limit: int | None) -> tuple[Optimum, 
         else partial(orderings.minimum, degree=credal.degree, limit=limit or RANDOM_SET_NODES)
     )
     found = over_rows(kernel, credal.masses, shared=(credal.focal_sets,))
+    # The barrier makes both ends compile to the same sum, so that they agree to the last bit on precise masses.
+    value = entropy_terms(jax.lax.optimization_barrier(found.distribution)).sum(-1)
+    found = found._replace(value=nan_unless(~jnp.isnan(credal.masses[..., 0]), value))
     return found, (credal.masses,), (surprise(found.multiplier) - 1,)
 
 

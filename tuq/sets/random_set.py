@@ -105,7 +105,8 @@ def _checked_sets(focal_sets: Any, values: Array, name: str) -> tuple[Any, Any]:
     sets = jnp.asarray(focal_sets) if is_traced(focal_sets) else np.asarray(focal_sets)
     if sets.ndim != 2 or len(sets) != values.shape[-1]:
         raise ValueError(
-            f"focal_sets must have shape (sets, classes) and {name} (..., sets), but they have {sets.shape} and {values.shape}"
+            f"focal_sets must have shape (sets, classes) and {name} (..., sets), "
+            f"but they have {sets.shape} and {values.shape}"
         )
     boolean, occupied = (sets == 0) | (sets == 1), (sets != 0).any(1)
     require(boolean, "focal_sets must hold booleans", focal_sets=sets)

@@ -28,7 +28,7 @@ class _Iterate(NamedTuple):
     point: Array
     value: Array
     gradient: Array
-    scale: Array  # the size of the gradient, which fades slowly once it falls
+    scale: Array  # the largest finite entry of the gradient
     rate: Array
     fraction: Array  # of the projected step to try next
     reference: Array  # a running mean of values, which a step has to beat
@@ -50,8 +50,9 @@ def projected_gradient(
     ``function`` maps one distribution to a number, and the arrays in ``args`` lead with the batch shape. The search
     begins at the projection of ``start``: by default the uniform distribution. Over a hull it runs on the members'
     weights, and ``start`` holds those. A row has converged when a step along the gradient, scaled to at most 1, moves
-    it by less than ``tolerance``. That is the global optimum when a convex function is minimised or a concave one
-    maximised, and otherwise a stationary point. Gradients pass through ``value`` only.
+    it by less than ``tolerance``, or when no step larger than rounding improves it. That is the global optimum when a
+    convex function is minimised or a concave one maximised, and otherwise a stationary point. Gradients pass through
+    ``value`` only.
 
     >>> credal = CredalSet([0.1, 0.2, 0.3], [0.4, 0.5, 0.6])
     >>> found = projected_gradient(lambda p: p[0] * p[1], credal, maximise=True)
@@ -106,35 +107,39 @@ def _descend(
     """Barzilai–Borwein rates with non-monotone backtracking, at one evaluation per step."""
     rounding = 4 * jnp.finfo(start.dtype).eps
 
-    def evaluate(point: Array, scale: Array) -> tuple[Array, Array, Array]:
+    def evaluate(point: Array) -> tuple[Array, Array, Array]:
         value, gradient = jax.lax.stop_gradient(jax.value_and_grad(objective)(point))
-        scale = jnp.maximum(scale, jnp.where(jnp.isfinite(gradient), jnp.abs(gradient), 0).max())
+        scale = jnp.maximum(jnp.where(jnp.isfinite(gradient), jnp.abs(gradient), 0).max(), 1e-30)
         # Entropy and its kin are infinitely steep where a probability is zero.
         return value, jnp.clip(gradient, -10 * scale, 10 * scale), scale
 
     def step(old: _Iterate) -> _Iterate:
-        targets = jax.vmap(onto)(old.point - jnp.stack([old.rate, 1 / old.scale])[:, None] * old.gradient)
-        converged = jnp.abs(targets[1] - old.point).max() <= tolerance
-        point = jnp.where(old.fraction == 1, targets[0], old.point + old.fraction * (targets[0] - old.point))
+        target, probe = jax.vmap(onto)(old.point - jnp.stack([old.rate, 1 / old.scale])[:, None] * old.gradient)
+        point = jnp.where(old.fraction == 1, target, old.point + old.fraction * (target - old.point))
         move = point - old.point
-        value, gradient, scale = evaluate(point, 0.8 * old.scale)
-        descent, curvature = (old.gradient * move).sum(), ((gradient - old.gradient) * move).sum()
-        accepted = (value <= old.reference + 1e-4 * descent + rounding * jnp.abs(old.value)) & ~jnp.isnan(curvature)
-        rate = jnp.minimum(jnp.where(curvature > 0, (move * move).sum() / curvature, jnp.inf), 1e4 / scale)
+        value, gradient, scale = evaluate(point)
+        stalled = (jnp.abs(move) <= rounding * jnp.maximum(old.point, 1e-20)).all()
+        converged = (jnp.abs(probe - old.point).max() <= tolerance) | stalled & (old.fraction < 1)
+
+        # Where rounding hides the change in value, the slopes at both ends of the step still show it.
+        level = (jnp.abs(move) * old.gradient).sum() / jnp.abs(move).sum()  # would meet only the rounding in Σ move
+        descent = ((old.gradient - level) * move).sum()
+        curvature, noise = ((gradient - old.gradient) * move).sum(), rounding * jnp.abs(old.value)
+        clear = (value < old.reference + 1e-4 * descent - noise) & ~jnp.isnan(curvature)
+        accepted = clear | (value <= old.reference + noise) & (curvature < -1.9 * descent) | stalled
+        rate = jnp.minimum(jnp.where((curvature > 0) & ~stalled, (move * move).sum() / curvature, jnp.inf), 1e4 / scale)
         reference = jnp.maximum(0.7 * old.reference + 0.3 * value, value)
-        # Where the gradient itself vanishes it has no scale, and the curvature says how far the optimum is.
-        settled = (curvature > 0) & (rate * jnp.abs(old.gradient).max() <= tolerance / 10)
         new = old._replace(point=point, value=value, gradient=gradient, scale=scale, rate=rate, reference=reference)
-        take = accepted & ~converged & ~settled
-        kept = jax.tree.map(partial(jnp.where, take), new, old)
-        fraction = jnp.where(accepted, 1, old.fraction / 4)
-        return kept._replace(fraction=fraction, converged=converged | settled, steps=old.steps + 1)
+        kept = jax.tree.map(partial(jnp.where, accepted & ~converged), new, old)
+        return kept._replace(
+            fraction=jnp.where(accepted, 1, old.fraction / 4), converged=converged, steps=old.steps + 1
+        )
 
     def is_open(state: _Iterate) -> Array:
         return ~state.converged & (state.steps < limit) & ~jnp.isnan(state.value + state.gradient.sum())
 
     point = onto(start)
-    value, gradient, scale = evaluate(point, jnp.asarray(1e-20, start.dtype))
+    value, gradient, scale = evaluate(point)
     first = _Iterate(
         point, value, gradient, scale, 1 / scale, jnp.ones_like(value), value, jnp.bool_(False), jnp.int32(0)
     )

@@ -44,17 +44,17 @@ def minimum(lower: Array, upper: Array, limit: int) -> Optimum:
     )
 
 
-def slopes(found: Optimum, maximise: bool) -> tuple[Array, Array]:
+def slopes(found: Optimum, lower: Array, upper: Array, maximise: bool) -> tuple[Array, Array]:
     """The derivatives by the lower and upper bounds: log(multiplier / p) for the bound that holds a class back."""
     gain = surprise(found.distribution) - surprise(found.multiplier)[..., None]
-    falling, rising = jnp.minimum(gain, 0), jnp.maximum(gain, 0)
-    return (falling, rising) if maximise else (rising, falling)
+    at_lower = jnp.where(lower == upper, (gain < 0) == maximise, found.distribution == lower)
+    return jnp.where(at_lower, gain, 0), jnp.where(at_lower, 0, gain)
 
 
 def _search(lower: Array, upper: Array, core: int | None, limit: int) -> Optimum:
     lower, upper = transposed(lower, upper)
     budget = jnp.maximum(1 - total(lower), 0)
-    width = jnp.minimum(upper - lower, budget)
+    width = jnp.minimum(upper - lower, budget)  # only as far as the class can reach
     slope = chord_slope(lower, width)
     top = jnp.where(width > 0, lower + width, 0)
     if core is None:
@@ -65,7 +65,9 @@ def _search(lower: Array, upper: Array, core: int | None, limit: int) -> Optimum
     outcome = least_vertex(classes, budget, limit, lumped=core is not None)
 
     is_partial = order == outcome.solution.partial
-    others = jnp.where(is_partial, 0, jnp.where(is_filled(outcome.solution, order), upper, lower))
+    others = jnp.where(
+        is_partial, 0, jnp.where(is_filled(outcome.solution, order), jnp.minimum(upper, lower + budget), lower)
+    )
     distribution = jnp.where(is_partial, jnp.clip(1 - total(others), lower, upper), others)
     return _optimum(distribution, outcome.value - outcome.bound, total(jnp.where(is_partial, distribution, 0)))
 

@@ -24,8 +24,8 @@ def _level(masses: Array, members: Array, limit: int) -> Optimum:
     def spread(scores: Array) -> Array:
         return jnp.matmul(masses, jax.nn.softmax(jnp.where(members, scores, -jnp.inf)), precision="highest")
 
-    def ascend(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        scores, velocity, age, value, best = state
+    def ascend(_step: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        scores, velocity, age, value, _ = state
         distribution = spread(scores)
         new_value = entropy_terms(distribution).sum()
         # A shift of all scores changes nothing, so the pull is measured from the mean.

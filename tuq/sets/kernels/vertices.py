@@ -60,7 +60,7 @@ def least_vertex(classes: Classes, budget: Array, limit: int, lumped: bool) -> O
     count, rows = classes.lower.shape
     used = weight_before(classes.slope, classes.width)
     share = jnp.clip(budget - used, 0, classes.width)
-    reached = (used <= budget) & (classes.width > 0)
+    reached = (used < budget) & (classes.width > 0)
     break_slope = greatest(jnp.where(reached, classes.slope, least(classes.slope)))
     partial = greatest(jnp.where(reached & (classes.slope == break_slope), positions(used), 0))
     is_partial = positions(used) == partial
