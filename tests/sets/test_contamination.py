@@ -1,0 +1,61 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+import tuq
+from tuq import Contamination, Interval
+
+P = [0.2, 0.3, 0.5]
+
+
+def assert_bounds(bounds, lower, upper, atol=1e-5):
+    np.testing.assert_allclose([bounds.lower, bounds.upper], [lower, upper], atol=atol)
+
+
+def test_finite_spaces():
+    assert_bounds(tuq.expectation(Contamination(P, epsilon=0.1), [3, 2, 1]), 1.63, 1.83)
+    assert_bounds(Contamination(P, epsilon=[0, 1]).expectation([3, 2, 1]), [1.7, 1], [1.7, 3])
+    assert_bounds(Contamination(P, epsilon=0.1).probability([True, False, False], [False, True, False]), 0.45, 0.55)
+    credal = tuq.CredalSet([0.1, 0.2, 0.3], [0.4, 0.5, 0.6])
+    assert_bounds(Contamination(P, credal, epsilon=0.5).expectation([3, 2, 1]), 1.6, 1.9)
+
+
+def test_on_the_line_with_a_gradient_in_epsilon():
+    def bounds(epsilon):
+        mixed = Contamination(dist.Normal(0.0, 1.0), Interval(-3, 3), epsilon=epsilon)
+        return tuq.expectation(mixed, lambda x: x * x - x)
+
+    found, slope = jax.jvp(bounds, (0.1,), (1.0,))
+    assert found.contains(Interval(0.9 - 0.025, 0.9 + 1.2))
+    assert_bounds(found, 0.9 - 0.025, 0.9 + 1.2, 1e-3)
+    assert_bounds(slope, -1.25, 11, 2e-3)
+
+
+def test_the_whole_line_counts_only_if_it_has_weight():
+    mixed = Contamination(dist.Normal(0.0, 1.0), epsilon=[0, 0.1])
+    assert_bounds(mixed.expectation(jnp.square), [1, 0.9], [1, np.inf], 1e-3)
+    tail = stats.norm.sf(2)
+    assert_bounds(mixed.probability((2, np.inf)), [tail, 0.9 * tail], [tail, 0.9 * tail + 0.1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Contamination(P, epsilon=1.5), "epsilon = 1.5"),
+        (lambda: Contamination([0.5, 0.9], epsilon=0.1), "sum to 1"),
+        (lambda: Contamination(P, Interval(0, 1), epsilon=0.1), "credal or random set"),
+        (lambda: Contamination(dist.Normal(0.0, 1.0), (0, 1), epsilon=0.1), "Interval or a PBox"),
+        (lambda: Contamination(P, epsilon=0.1).expectation([1, 2]), "3 classes"),
+    ],
+)
+def test_bad_values_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_a_bad_epsilon_is_nan_under_jit():
+    bounds = jax.jit(lambda epsilon: Contamination(P, epsilon=epsilon).expectation([3, 2, 1]))(jnp.array([0.1, 2]))
+    assert_bounds(bounds, [1.63, np.nan], [1.83, np.nan])

@@ -1,0 +1,1 @@
+"""The bands between two CDFs that p-boxes are made of, and the numerical work on them."""

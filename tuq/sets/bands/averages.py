@@ -1,0 +1,105 @@
+"""Lower and upper expectations over a band: the means of the least and greatest value of f on each slice."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tuq.intervals.interval import Interval, between
+from tuq.intervals.rounding import finite
+from tuq.sets.bands.band import Band, Levels, cut, graded
+from tuq.sets.bands.extremes import coarseness, minima
+from tuq.sets.bands.functions import Function
+from tuq.sets.bands.steps import Steps
+
+BLOCK = 1024
+"""Slices at a time. More slices are more blocks, so memory stays the same."""
+
+
+def average(band: Band, batch: tuple[int, ...], f: Function, tolerance: Array, max_slices: int) -> Interval:
+    """Bounds on E f(X). A staircase is cut at its own steps; any other band as finely as ``tolerance`` needs."""
+    if isinstance(band, Steps):
+        means = _means(f, between(band.left, band.right), band.knots, tolerance)[0]
+    else:
+        means = _refined_means(band, f, tolerance, batch, max_slices // BLOCK)
+    return between(means[..., 0], -means[..., 1])
+
+
+def _means(f: Function, slices: Interval, knots: Levels, tolerance: Array, whole: Any = True) -> tuple[Array, Array]:
+    """The mean minima of f and −f, and their coarseness. Only a ``whole`` cut can show that the tails diverge."""
+    values = minima(f, slices, knots.masses, tolerance)
+    harmless = _dies_away(values, knots) | jnp.logical_not(whole)
+    values = jnp.where(_beyond_reach(values, slices, knots) & harmless[..., None], 0, values)
+    return _sum_down(values * knots.masses), coarseness(lax.stop_gradient(values), knots.masses)
+
+
+def _block_means(
+    band: Band, f: Function, tolerance: Array, batch: tuple[int, ...], block: Any = 0, blocks: Any = 1
+) -> tuple[Array, Array]:
+    knots = graded(block * BLOCK + jnp.arange(BLOCK + 1), blocks * BLOCK)
+    return _means(f, cut(band, knots, batch), knots, tolerance, blocks == 1)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def _refined_means(band: Band, f: Function, tolerance: Array, batch: tuple[int, ...], most: int) -> Array:
+    """Turn 0 cuts the band into one block. Later turns cut the rows that need it into as many as the neediest does."""
+
+    def turn(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        index, needs, found = carry
+        allowed = jnp.where((index == 0) | (needs > 1), tolerance, jnp.inf)
+        means, loss = _block_means(band, f, allowed, batch, jnp.maximum(index - 1, 0), needs.max(initial=1))
+        # The loss falls in proportion to the number of slices. It is shared by the two bounds, perhaps unevenly.
+        wanted = loss / (0.8 * tolerance * jnp.maximum(-means.sum(-1) - loss, 1e-30))
+        wanted = jnp.clip(finite(jnp.ceil(jnp.minimum(wanted, most))), 1, None).astype(int)
+        return index + 1, jnp.where(index == 0, wanted, needs), found.at[..., index].set(means)
+
+    def unfinished(carry: tuple[Array, Array, Array]) -> Array:
+        index, blocks = carry[0], carry[1].max(initial=1)
+        return (index == 0) | ((blocks > 1) & (index <= blocks))
+
+    start = jnp.array(0), jnp.ones(batch, int), jnp.zeros((*batch, 2, 1 + most))
+    _, needs, found = lax.while_loop(unfinished, turn, start)
+    first, finer = found[..., 0], _sum_down(found[..., 1:])
+    return jnp.where((needs > 1)[..., None] & jnp.isfinite(first) & (finer > first), finer, first)
+
+
+@_refined_means.defjvp
+def _(batch: tuple[int, ...], most: int, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    """The derivative is that of the first cut."""
+    change = jax.jvp(lambda *operands: _block_means(*operands, batch)[0], primals, tangents)[1]
+    return _refined_means(*primals, batch, most), change
+
+
+def _beyond_reach(values: Array, slices: Interval, knots: Levels) -> Array:
+    """Slices at the very end of the support, of mass under 1e-15, on which f has no bound."""
+    at_end = jnp.where(knots.low[1:], slices.lower == slices.lower[..., :1], slices.upper == slices.upper[..., -1:])
+    at_end |= jnp.isinf(slices.lower) | jnp.isinf(slices.upper)
+    return jnp.isneginf(values) & at_end[..., None, :] & (_depth(knots) < 1e-15)
+
+
+def _dies_away(values: Array, knots: Levels) -> Array:
+    """Whether, in each tail where f has no bound, the deepest finite term is negligible beside that tail's largest."""
+    depth, fades = _depth(knots), []
+    for tail, way in ((knots.low[1:], np.s_[:]), (~knots.low[1:], np.s_[::-1])):
+        terms = jnp.where(tail & (depth < 1e-6), depth * jnp.maximum(-values, 0), 0)[..., way]
+        deepest = jnp.take_along_axis(terms, jnp.argmax(jnp.isfinite(terms), -1, keepdims=True), -1)[..., 0]
+        fades.append(jnp.isfinite(terms).all(-1) | (deepest <= 1e-3 * finite(terms).max(-1)))
+    return fades[0] & fades[1]
+
+
+def _depth(knots: Levels) -> Array:
+    """The mass of each slice and all that lies beyond it, in the nearer tail."""
+    return jnp.maximum(knots.tail[1:], knots.tail[:-1])
+
+
+def _sum_down(terms: Array) -> Array:
+    """A number under the sum of the last axis. Adding in pairs keeps the allowance for rounding small."""
+    halvings = (terms.shape[-1] - 1).bit_length()
+    error = (halvings / 2 + 2) * jnp.finfo(terms.dtype).eps * lax.stop_gradient(jnp.abs(finite(terms))).sum(-1)
+    terms = jnp.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, 2**halvings - terms.shape[-1])])
+    for _ in range(halvings):
+        terms = jnp.add(*jnp.split(terms, 2, -1))
+    return terms[..., 0] - error

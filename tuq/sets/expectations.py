@@ -1,0 +1,32 @@
+"""One call for the lower and upper expectation under every model."""
+
+from typing import Any
+
+import numpyro.distributions as dist
+
+from tuq.intervals.interval import Interval
+from tuq.sets.pbox import PBox
+
+
+def expectation(model: Any, f: Any, **options: Any) -> Interval:
+    """[inf, sup] of E f(X) over all the distributions that ``model`` allows.
+
+    Args:
+        model: an Interval, PBox, Contamination, CredalSet, CredalHull or RandomSet, or a NumPyro distribution.
+        f: a JAX function on the line; one payoff per class, on the last axis, where the space is finite.
+        options: passed to the model's own ``expectation`` method.
+
+    >>> import jax.numpy as jnp, numpyro.distributions as dist, tuq
+    >>> mixed = tuq.Contamination(dist.Normal(0, 1), tuq.Interval(-3, 3), epsilon=0.1)
+    >>> bounds = tuq.expectation(mixed, jnp.square)
+    >>> print(f"{bounds.lower:.2f} {bounds.upper:.2f}")
+    0.90 1.80
+    """
+    if isinstance(model, dist.Distribution):
+        model = PBox.from_distributions(model)
+    if not hasattr(model, "expectation"):
+        raise ValueError(
+            "model must be an Interval, PBox, Contamination, CredalSet, CredalHull or RandomSet, "
+            f"but is a {type(model).__name__}"
+        )
+    return model.expectation(f, **options)
