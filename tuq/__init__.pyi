@@ -25,3 +25,13 @@ from .models.network import MLP as MLP
 from .models.tasks import Classification as Classification
 from .models.tasks import Regression as Regression
 from .models.training import Training as Training
+from .data.problem import Problem as Problem
+from .models.budget import budget_focal_sets as budget_focal_sets
+from .models.crednn import crednn as crednn
+from .models.linear import bayesian_linear as bayesian_linear
+from .models.rsnn import rsnn as rsnn
+from .sweeps.dependence import dependence as dependence
+from .sweeps.grid import Grid as Grid
+from .sweeps.running import sweep as sweep
+from .report.dependency import dependency_report as dependency_report
+from .data.datasets import Dataset as Dataset

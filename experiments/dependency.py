@@ -1,0 +1,7 @@
+"""How aleatoric and epistemic uncertainty respond to added noise and to removed data."""
+
+import sys
+
+from tuq.cli.main import main
+
+sys.exit(main(["dependency", "--out", "results/dependency", *sys.argv[1:]]))

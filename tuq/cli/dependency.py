@@ -1,0 +1,47 @@
+"""Show how each model's AU and EU respond to added noise and to removed rows."""
+
+import argparse
+from pathlib import Path
+
+from tuq.cli import options as shared
+from tuq.cli.runtime import configure
+from tuq.files import protect_inputs
+
+EXAMPLES = """
+  tuq dependency table.csv --target price --out results
+  tuq dependency --embedded digits --models ensemble contnn --noise 0 0.2 0.4 --seeds 3"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_dataset(parser, ("wave", "digits", "diabetes"))
+    parser.add_argument(
+        "--out", type=Path, default=Path("results/dependency"), metavar="DIR", help="default: %(default)s"
+    )
+    shared.add_seed(parser)
+    group = parser.add_argument_group("the sweep")
+    models = f"any of {', '.join(shared.MODELS)} (default: the first four)"
+    shared.add_list(group, "--models", str.lower, shared.MODELS, default=shared.MODELS[:4], metavar="NAME", help=models)
+    noise = "shares of labels redrawn, or of the target's deviation added (default: 0 0.125 0.25 0.375 0.5)"
+    shared.add_list(group, "--noise", float, metavar="SHARE", help=noise)
+    shared.add_list(
+        group, "--removed", float, metavar="SHARE", help="shares of rows removed (default: 0 0.5 0.75 0.9 0.95)"
+    )
+    group.add_argument("--seeds", type=int, metavar="N", help="repeats of each level (default: 10)")
+    group.add_argument(
+        "--noise-mean", type=float, metavar="M", help="regression noise's mean, in deviations (default: 0)"
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    configure(device_per_core=True)
+    dataset = shared.load_dataset(options)
+
+    from tuq.models.catalogue import named_models
+    from tuq.report.dependency import FILES, dependency_report
+    from tuq.sweeps.grid import Grid
+
+    protect_inputs([options.table], [options.out / name for name in FILES])
+    levels = {name: getattr(options, name) for name in ("noise", "removed", "seeds", "noise_mean")}
+    grid = Grid(**{name: value for name, value in levels.items() if value is not None})
+    models = named_models(options.models, dataset.task)
+    shared.print_findings(dependency_report(dataset, models, options.out, grid, options.seed), options.out)

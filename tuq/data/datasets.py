@@ -1,0 +1,75 @@
+"""Named data: a user's table, or a set that needs no download."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from tuq.data.encoding import Encoding
+from tuq.data.tables import Table
+from tuq.models.tasks import Classification, Regression, Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Rows, and what a report says about them.
+
+    Attributes:
+        name: What to call the data.
+        target: What to call y.
+        notes: What was inferred or done in reading it.
+        basis: The features on which the exact linear reference regresses.
+    """
+
+    name: str
+    target: str
+    task: Task
+    x: np.ndarray
+    y: np.ndarray
+    notes: Sequence[str] = ()
+    basis: Callable[[Array], Array] = jnp.asarray
+
+
+def task_of(encoding: Encoding) -> Task:
+    """The task that a table's target poses."""
+    return Classification(len(encoding.classes)) if encoding.classes else Regression()
+
+
+def from_table(name: str, table: Table, encoding: Encoding) -> Dataset:
+    """The rows of ``table`` that have a target."""
+    return Dataset(name, encoding.target, task_of(encoding), *encoding.examples(table), table.notes + encoding.notes)
+
+
+def wave() -> Dataset:
+    """1,250 rows of a curve with known noise. The curve lies in the span of ``basis``, so the reference is right."""
+
+    def basis(x: Any) -> Array:
+        return jnp.concatenate([x, jnp.sin(3 * x), jnp.cos(3 * x)], -1)
+
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1250, 1))
+    y = np.sin(3 * x[:, 0]) + x[:, 0] / 2 + random.normal(0, 0.1, len(x))
+    note = "y = sin(3x) + x/2 plus normal noise of deviation 0.1, with x standard normal"
+    return Dataset("a synthetic wave", "y", Regression(), x, y, [note], basis)
+
+
+def digits() -> Dataset:
+    """1,797 handwritten digits of 8 × 8 pixels."""
+    from sklearn.datasets import load_digits
+
+    note = "Alpaydin and Kaynak's handwritten digits, as scikit-learn ships them"
+    return Dataset("digits", "digit", Classification(10), *load_digits(return_X_y=True), [note])
+
+
+def diabetes() -> Dataset:
+    """442 patients' progression of diabetes after a year."""
+    from sklearn.datasets import load_diabetes
+
+    note = "Efron, Hastie, Johnstone and Tibshirani's diabetes data, as scikit-learn ships it"
+    return Dataset("diabetes", "progression", Regression(), *load_diabetes(return_X_y=True), [note])
+
+
+EMBEDDED = {"wave": wave, "digits": digits, "diabetes": diabetes}

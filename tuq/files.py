@@ -1,0 +1,65 @@
+"""Writing files so that a failure never leaves half of one."""
+
+import contextlib
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of ``path`` only once it is complete and on disk."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_all(folder: Path, files: dict[str, bytes]) -> None:
+    """Write several files, none of which replaces an earlier one until all are written."""
+    with contextlib.ExitStack() as stack:
+        for name, content in files.items():
+            file = stack.enter_context(atomic(folder / name))
+            file.write(content)
+            file.flush()
+
+
+def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    """Raise if writing any of ``outputs`` would overwrite one of ``inputs``."""
+    sources = [source for source in inputs if source and source.exists()]
+    for output in outputs:
+        if output and output.exists() and any(map(output.samefile, sources)):
+            raise ValueError(f"{output} is an input, and an output never overwrites one: choose another --out")
+
+
+def json_bytes(value: Any) -> bytes:
+    """Strict JSON, with null for any number that is not finite."""
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, dict) or hasattr(item, "_asdict"):
+            return {key: plain(part) for key, part in (item if isinstance(item, dict) else item._asdict()).items()}
+        if isinstance(item, list | tuple):
+            return list(map(plain, item))
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return (json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def require_format(path: Path, found: Any, known: int) -> None:
+    """Raise unless this version of tuq can read format ``found``."""
+    if not isinstance(found, int):
+        raise ValueError(f"{path} has no format version, so tuq did not write it")
+    if found > known:
+        raise ValueError(f"{path} has format {found}, and this tuq reads up to format {known}: upgrade tuq")

@@ -1,0 +1,99 @@
+"""Conjugate Bayesian linear regression: the one model here whose uncertainty is exact."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.stats import t as student
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from tuq.checks import nan_unless
+from tuq.measures.decomposition import Decomposition
+from tuq.models.inputs import checked_examples
+from tuq.models.model import Model
+from tuq.models.scaling import Scaler
+from tuq.models.tasks import Regression
+from tuq.pytrees import pytree
+
+
+@pytree
+class StudentPrediction:
+    """Student's t distribution, as a mean whose own variance is ``leverage`` times that of the noise."""
+
+    mean: Array
+    leverage: Array
+    residual_squares: Float[Array, ""]
+    freedom: Float[Array, ""]
+
+    def log_prob(self, y: Any) -> Array:
+        """The log-density of each row at ``y``."""
+        scale = jnp.sqrt(self.residual_squares / self.freedom * (1 + self.leverage))
+        return student.logpdf(jnp.asarray(y), self.freedom, self.mean, scale)
+
+    def decompose(self) -> Decomposition:
+        """AU is the posterior mean of σ², and EU is AU · xᵀ(XᵀX)⁻¹x."""
+        noise = jnp.where(self.freedom <= 2, jnp.inf, self.residual_squares / (self.freedom - 2))
+        return Decomposition(jnp.broadcast_to(noise, self.mean.shape), noise * self.leverage)
+
+
+class _Posterior(NamedTuple):
+    scaler: Scaler
+    offset: Float[Array, ""]
+    directions: Float[Array, "directions columns"]
+    inverse_lengths: Float[Array, " directions"]
+    weights: Float[Array, " columns"]
+    residual_squares: Float[Array, ""]
+    count: Float[Array, ""]
+
+
+def bayesian_linear(basis: Callable[[Array], Array] = jnp.asarray) -> Model:
+    """Regression on a constant and the columns of ``basis(x)``, under the flat prior p(w, σ²) ∝ 1/σ².
+
+    With n rows that span r directions, AU = RSS / (n − r − 2) and EU = AU · xᵀ(XᵀX)⁻¹x. So EU is proportional to
+    σ²/n: it depends on the noise, while EU/AU does not. Both are infinite where the rows do not determine them.
+
+    >>> model = bayesian_linear()
+    >>> state = model.fit(None, [-2, -1, 0, 0, 1, 2], [-2, -1, -1, 1, 1, 2])
+    >>> parts = model.predict(state, [0.0]).decompose()
+    >>> print(f"{parts.aleatoric[0]:.3f} {parts.epistemic[0]:.3f}")
+    1.000 0.167
+    """
+
+    def columns(x: Any) -> Float[Array, "rows columns"]:
+        return basis(jnp.asarray(x, float)).reshape(len(x), -1)
+
+    def fit(key: PRNGKeyArray, x: Any, y: Any, mask: Any = None) -> _Posterior:
+        x, y, mask, sound = checked_examples(Regression(), x, y, mask)
+        if y.ndim != 1:
+            raise ValueError(f"y must have shape (rows,), but has {y.shape}")
+        scaler, y = Scaler.of(columns(x), jnp.asarray(mask)), jnp.asarray(y, float)
+        offset = nan_unless(sound, jnp.mean(y, where=mask))
+        design, y = jnp.where(mask[:, None], scaler.standardise(columns(x)), 0), jnp.where(mask, y - offset, 0)
+        left, lengths, directions = jnp.linalg.svd(design, full_matrices=False)
+        spanned = lengths > _tolerance(lengths) * lengths[0]
+        inverse_lengths = jnp.where(spanned, 1 / lengths, 0)
+        weights = _dot(directions.T, inverse_lengths * _dot(left.T, y))
+        squares = ((y - _dot(design, weights)) ** 2).sum()
+        return _Posterior(scaler, offset, directions * spanned[:, None], inverse_lengths, weights, squares, mask.sum())
+
+    def predict(state: _Posterior, x: Any) -> StudentPrediction:
+        design = state.scaler.standardise(columns(x))
+        along = _dot(design, state.directions.T)
+        leverage = 1 / state.count + ((along * state.inverse_lengths) ** 2).sum(-1)
+        beyond = jnp.linalg.norm(design - _dot(along, state.directions), axis=-1)
+        leverage = jnp.where(
+            beyond > 100 * _tolerance(design) * (1 + jnp.linalg.norm(design, axis=-1)), jnp.inf, leverage
+        )
+        freedom = state.count - 1.0 - (state.inverse_lengths > 0).sum()
+        return StudentPrediction(state.offset + _dot(design, state.weights), leverage, state.residual_squares, freedom)
+
+    return Model(fit, predict)
+
+
+def _tolerance(values: Array) -> float:
+    """The relative length below which a direction is rounding."""
+    return 100 * float(jnp.finfo(values.dtype).eps)
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")

@@ -1,0 +1,60 @@
+"""One self-contained HTML page, with its figures as files too."""
+
+import base64
+import dataclasses
+import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("tuq.report", "."), autoescape=True, trim_blocks=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """A heading and paragraphs, then a table, a figure or both. Everything is shown as plain text.
+
+    A figure is also saved as ``figures/<figure_name>.png`` and ``.pdf``.
+    """
+
+    title: str
+    paragraphs: Sequence[str] = ()
+    table: Sequence[Mapping[str, Any]] = ()
+    figure: Figure | None = None
+    figure_name: str = ""
+
+
+def page_files(title: str, findings: Sequence[str], sections: Sequence[Section]) -> dict[str, bytes]:
+    """``report.html``, which opens with the first of ``findings`` as its verdict, and the figures' own files."""
+    files, images = {}, {}
+    for section in sections:
+        if section.figure is not None:
+            png = files[f"figures/{section.figure_name}.png"] = _saved(section.figure, "png", {})
+            section.figure.set_layout_engine("none")  # The layout is settled, and is most of the cost of drawing.
+            files[f"figures/{section.figure_name}.pdf"] = _saved(section.figure, "pdf", {"CreationDate": None})
+            images[section.figure_name] = base64.b64encode(png).decode()
+    page = _TEMPLATES.get_template("page.html").render(title=title, findings=findings, sections=sections, images=images)
+    return {**files, "report.html": page.encode()}
+
+
+def csv_bytes(frame: pd.DataFrame, header: bool = True) -> bytes:
+    """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+    texts = {name: frame[name].map(_as_text) for name in frame.select_dtypes(exclude=["number", "bool"])}
+    return (
+        frame.assign(**texts).rename(columns=_as_text).to_csv(index=False, header=header, lineterminator="\n").encode()
+    )
+
+
+def _as_text(value: Any) -> Any:
+    is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@].", value) and not re.fullmatch(r"[+-][\d.]+", value)
+    return f"'{value}" if is_formula else value
+
+
+def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=170, metadata=metadata)
+    return buffer.getvalue()

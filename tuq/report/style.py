@@ -1,0 +1,65 @@
+"""The look that all of the reports' figures share, and the words for models and numbers."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+ALEATORIC, EPISTEMIC = "#56b4e9", "#d55e00"
+_MODELS = {
+    "ensemble": ("Ensemble", "#0072b2"),
+    "bnn": ("BNN", "#009e73"),
+    "inn": ("INN", "#e69f00"),
+    "contnn": ("ContNN", "#d55e00"),
+    "crednn": ("CredNN", "#cc79a7"),
+    "rsnn": ("RS-NN", "#56b4e9"),
+    "reference": ("Exact linear", "#000000"),
+}
+_SETTINGS: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,
+}
+
+
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    """Draw and save figures inside this. Users' labels stay text: a dollar sign starts no formula."""
+    with matplotlib.rc_context(_SETTINGS):
+        yield
+
+
+def panels(rows: int, columns: int, size: tuple[float, float], **sharing: Any) -> tuple[Figure, Any]:
+    """A figure, and its two-dimensional array of axes of ``size`` inches each."""
+    figure = Figure(figsize=(size[0] * columns + 0.6, size[1] * rows + 0.5), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def label(model: str) -> str:
+    """What a model is called in print."""
+    return _MODELS[model][0] if model in _MODELS else model
+
+
+def colour(model: str, place: int = 0) -> Any:
+    """A model's colour. A model of the user's own gets one by its ``place`` in the list."""
+    return _MODELS[model][1] if model in _MODELS else matplotlib.colormaps["Dark2"]((place + 2) % 8)
+
+
+def number(value: float, digits: int = 3) -> str:
+    """``value`` to about ``digits`` significant figures, or a dash if it is not defined."""
+    if not math.isfinite(value):
+        return "–"
+    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e6 else f"{value:.{digits}g}"
+
+
+def percent(share: float) -> str:
+    """A share in percent, with a decimal where it is small."""
+    return f"{share:.{1 if 0 < share < 0.1 else 0}%}" if math.isfinite(share) else "–"

@@ -1,0 +1,96 @@
+"""A sweep that saves as it goes, and goes on where it stopped."""
+
+import dataclasses
+import importlib.metadata
+import logging
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from tqdm import tqdm
+
+from tuq.data.datasets import Dataset
+from tuq.data.problem import Problem
+from tuq.models.linear import bayesian_linear
+from tuq.models.tasks import Regression
+from tuq.sweeps.cell import EXAMPLE_ROWS, disturb
+from tuq.sweeps.grid import Grid
+from tuq.sweeps.results import REFERENCE, corners
+from tuq.sweeps.running import Runner
+from tuq.sweeps.store import Store, digest
+
+log = logging.getLogger(__name__)
+
+_SHOWN_TRAINING_ROWS = 400
+
+
+def stored_sweep(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: int, out: Path) -> Store | None:
+    """Run the cells that ``out`` does not yet hold. Only the first process reads and writes; the others get None."""
+    if REFERENCE in models:
+        raise ValueError(f"the name {REFERENCE!r} belongs to the exact reference: give the model another")
+    if isinstance(dataset.task, Regression) and np.ndim(dataset.y) == 1:
+        models = {**models, REFERENCE: bayesian_linear(dataset.basis)}
+    runner = Runner(jax.random.key(seed), models, Problem.split(dataset.task, dataset.x, dataset.y, seed), grid)
+    store, wanted = None, np.zeros(grid.size, bool)
+    log.info("compiling %s", ", ".join(models))
+    if jax.process_index() == 0:
+        store = Store.create(out, _record(dataset, models, grid, seed, runner), _points(runner, grid))
+        wanted[store.missing()] = True
+        for folder, differences in store.neighbours().items():
+            log.info("%s keeps an earlier sweep that differs in: %s", folder, ", ".join(differences))
+    cells = np.flatnonzero(multihost_utils.broadcast_one_to_all(wanted) if jax.process_count() > 1 else wanted)
+    done = grid.size - len(cells)
+    if done:
+        log.info("%d of %d cells are already done", done, grid.size)
+    if len(cells):
+        runner.compile()
+        quiet = store is None or not log.isEnabledFor(logging.INFO)
+        with tqdm(total=grid.size, initial=done, unit="cell", smoothing=0, disable=quiet) as progress:
+            for block, outcomes in runner.run(cells):
+                if store:
+                    store.save(block, outcomes)
+                progress.update(len(block))
+    return store
+
+
+def environment() -> dict[str, Any]:
+    """The library versions and the devices, for the record."""
+    libraries = ("tuq", "jax", "jaxlib", "flax", "optax", "numpyro", "numpy")
+    device = jax.devices()[0]
+    return {
+        "versions": {"python": platform.python_version()}
+        | {name: importlib.metadata.version(name) for name in libraries},
+        "device": {"platform": device.platform, "kind": device.device_kind, "count": jax.device_count()},
+    }
+
+
+def _record(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: int, runner: Runner) -> dict[str, Any]:
+    problem = runner.problem
+    settings = {
+        "data": dataset.name,
+        "target": dataset.target,
+        "task": type(dataset.task).__name__.lower(),
+        "rows": len(problem.y),
+        "test_rows": len(problem.y_test),
+        "models": list(models),
+        **dataclasses.asdict(grid),
+        "seed": seed,
+        "data_digest": digest(*jax.tree.leaves(problem)),
+        "code_digest": digest(runner.lowered_cell().as_text().encode()),
+    }
+    return {"settings": settings, "notes": list(dataset.notes), **environment()}
+
+
+def _points(runner: Runner, grid: Grid) -> dict[str, np.ndarray]:
+    problem = runner.problem
+    points = {"y_test": np.asarray(problem.y_test)[:EXAMPLE_ROWS]}
+    if isinstance(problem.task, Regression) and problem.x[0].size == problem.y[0].size == 1:
+        _, y, mask, _ = jax.jit(jax.vmap(disturb, (None, None, 0)))(runner.key, problem, runner.at(corners(grid)))
+        y = np.where(mask, np.reshape(y, mask.shape), np.nan)
+        shown = np.argsort(np.isnan(y).sum(0), kind="stable")[:_SHOWN_TRAINING_ROWS]
+        points |= {"x_test": np.ravel(problem.x_test)[:EXAMPLE_ROWS], "x": np.ravel(problem.x)[shown], "y": y[:, shown]}
+    return points
