@@ -10,8 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from tuq.checks import nan_unless
 from tuq.data.problem import Problem
 from tuq.measures.decomposition import decompose
-from tuq.models.contnn import ContNN
-from tuq.models.model import as_model, fit_masked
+from tuq.models.catalogue import predict_with_each
 from tuq.models.tasks import Classification
 from tuq.sweeps.grid import Cell, add_noise, keep_rows
 
@@ -61,18 +60,8 @@ def disturb(key: PRNGKeyArray, problem: Problem, cell: Cell) -> tuple[PRNGKeyArr
 def run_cell(key: PRNGKeyArray, models: Mapping[str, Any], problem: Problem, cell: Cell) -> dict[str, Outcome]:
     """Fit and score every model. The result depends on the key and the cell alone, not on the rest of the grid."""
     model_key, y, mask, noisy_test = disturb(key, problem, cell)
-    fitted: list[tuple[Any, Any]] = []
-
-    def prediction_of(model: Any) -> Any:
-        if isinstance(model, ContNN):
-            return model.combine(*map(prediction_of, model.parts))
-        for known, prediction in fitted:
-            if known is model:
-                return prediction
-        fitted.append((model, model.predict(fit_masked(model, model_key, problem.x, y, mask), problem.x_test)))
-        return fitted[-1][1]
-
-    return {name: _judge(prediction_of(as_model(model)), problem, noisy_test) for name, model in models.items()}
+    predictions = predict_with_each(model_key, models, problem.x, y, mask, problem.x_test)
+    return {name: _judge(prediction, problem, noisy_test) for name, prediction in predictions.items()}
 
 
 def _judge(prediction: Any, problem: Problem, noisy_test: Array) -> Outcome:

@@ -11,16 +11,16 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from tqdm import tqdm
 
 from tuq.data.datasets import Dataset
 from tuq.data.problem import Problem
 from tuq.models.linear import bayesian_linear
 from tuq.models.tasks import Regression
+from tuq.sweeps.blocks import Runner
 from tuq.sweeps.cell import EXAMPLE_ROWS, disturb
 from tuq.sweeps.grid import Grid
 from tuq.sweeps.results import REFERENCE, corners
-from tuq.sweeps.running import Runner
+from tuq.sweeps.running import grid_runner
 from tuq.sweeps.store import Store, digest
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def stored_sweep(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: 
         raise ValueError(f"the name {REFERENCE!r} belongs to the exact reference: give the model another")
     if isinstance(dataset.task, Regression) and np.ndim(dataset.y) == 1:
         models = {**models, REFERENCE: bayesian_linear(dataset.basis)}
-    runner = Runner(jax.random.key(seed), models, Problem.split(dataset.task, dataset.x, dataset.y, seed), grid)
+    runner = grid_runner(jax.random.key(seed), models, Problem.split(dataset.task, dataset.x, dataset.y, seed), grid)
     store, wanted = None, np.zeros(grid.size, bool)
     log.info("compiling %s", ", ".join(models))
     if jax.process_index() == 0:
@@ -46,14 +46,9 @@ def stored_sweep(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: 
     done = grid.size - len(cells)
     if done:
         log.info("%d of %d cells are already done", done, grid.size)
-    if len(cells):
-        runner.compile()
-        quiet = store is None or not log.isEnabledFor(logging.INFO)
-        with tqdm(total=grid.size, initial=done, unit="cell", smoothing=0, disable=quiet) as progress:
-            for block, outcomes in runner.run(cells):
-                if store:
-                    store.save(block, outcomes)
-                progress.update(len(block))
+    for block, outcomes in runner.run(cells):
+        if store:
+            store.save(block, outcomes)
     return store
 
 
@@ -69,7 +64,7 @@ def environment() -> dict[str, Any]:
 
 
 def _record(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: int, runner: Runner) -> dict[str, Any]:
-    problem = runner.problem
+    _, problem = runner.shared
     settings = {
         "data": dataset.name,
         "target": dataset.target,
@@ -86,10 +81,10 @@ def _record(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: int, 
 
 
 def _points(runner: Runner, grid: Grid) -> dict[str, np.ndarray]:
-    problem = runner.problem
+    key, problem = runner.shared
     points = {"y_test": np.asarray(problem.y_test)[:EXAMPLE_ROWS]}
     if isinstance(problem.task, Regression) and problem.x[0].size == problem.y[0].size == 1:
-        _, y, mask, _ = jax.jit(jax.vmap(disturb, (None, None, 0)))(runner.key, problem, runner.at(corners(grid)))
+        _, y, mask, _ = jax.jit(jax.vmap(disturb, (None, None, 0)))(key, problem, runner.at(corners(grid)))
         y = np.where(mask, np.reshape(y, mask.shape), np.nan)
         shown = np.argsort(np.isnan(y).sum(0), kind="stable")[:_SHOWN_TRAINING_ROWS]
         points |= {"x_test": np.ravel(problem.x_test)[:EXAMPLE_ROWS], "x": np.ravel(problem.x)[shown], "y": y[:, shown]}
