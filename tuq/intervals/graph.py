@@ -1,6 +1,7 @@
 """The expression behind each value, which lets a pattern see that two operands share a variable."""
 
 import dataclasses
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ class Node:
     equation: JaxprEqn | None = None
     operands: tuple["Node", ...] = ()
     constant: Any = None  # The number in every element, if it is known while tracing.
+    is_tight: bool = False  # A pattern gave the value.
+    order: int = dataclasses.field(default_factory=itertools.count().__next__)  # Operands come first.
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """Run a jaxpr on Intervals: each primitive by its rule, narrowed where a pattern knows more."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,21 +19,23 @@ from tuq.intervals.patterns.shares import extreme_of_group, shares
 from tuq.intervals.rules.registry import apply, widened
 
 _PATTERNS = (same_operands, known_formula, selected, shares, extreme_of_group, normalised)
+_VALUE = operator.attrgetter("value")
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 
 
-def enclose(f: Callable[..., Any], *arguments: Any) -> Any:
-    """Trace ``f`` and run it on pytrees of Intervals and arrays. A result that is an array is exact."""
+def enclose(f: Callable[..., Any], *arguments: Any, read: Callable[[Node], Any] = _VALUE) -> Any:
+    """Trace ``f``, run it on pytrees of Intervals and arrays, and ``read`` each result. An array is exact."""
     leaves, tree = jax.tree.flatten(arguments, is_leaf=is_interval)
     examples = [leaf.lower if is_interval(leaf) else leaf for leaf in leaves]
     program, results = jax.make_jaxpr(lambda *flat: f(*tree.unflatten(flat)), return_shape=True)(*examples)
-    return jax.tree.unflatten(jax.tree.structure(results), interpret(program, leaves))
+    return jax.tree.unflatten(jax.tree.structure(results), interpret(program, leaves, read))
 
 
-def interpret(program: Any, arguments: Sequence[Any]) -> list[Any]:
+def interpret(program: Any, arguments: Sequence[Any], read: Callable[[Node], Any] = _VALUE) -> list[Any]:
     """Run a jaxpr on a flat list of Intervals and arrays."""
     graph = _Graph()
     nodes = [Node(jax.tree.map(widened, argument)) for argument in arguments]
-    return [jax.tree.map(jnp.asarray, node.value) for node in walk(program, nodes, graph.step, graph.constant)]
+    return [jax.tree.map(jnp.asarray, read(node)) for node in walk(program, nodes, graph.step, graph.constant)]
 
 
 class _Graph:
@@ -57,6 +60,8 @@ class _Graph:
         name = equation.primitive.name
         if name == "convert_element_type" and equation.params["new_dtype"] == operands[0].value.dtype:
             return operands
+        if name in _NEUTRAL and operands[1].constant == _NEUTRAL[name] and _keeps_form(equation, operands[0]):
+            return operands[:1]
         if name == "select_n" and operands[0].constant is not None:
             return [operands[1 + int(operands[0].constant)]]
         if name == "cond" and is_interval(operands[0].value):
@@ -66,7 +71,7 @@ class _Graph:
         values = apply(equation, [operand.value for operand in operands])
         nodes = [Node(value, equation, tuple(operands)) for value in values]
         if len(nodes) == 1 and is_interval(nodes[0].value) and nodes[0].size:
-            nodes[0].value = _narrowed(nodes[0])
+            _narrow(nodes[0])
         return nodes
 
     def _all_branches(self, equation: JaxprEqn, index: Node, *operands: Node) -> list[Node]:
@@ -80,8 +85,13 @@ class _Graph:
         return results
 
 
-def _narrowed(node: Node) -> Any:
+def _keeps_form(equation: JaxprEqn, operand: Node) -> bool:
+    result = equation.outvars[0].aval
+    return (result.shape, result.dtype) == (operand.shape, operand.value.dtype)
+
+
+def _narrow(node: Node) -> None:
     for pattern in _PATTERNS:
         if (value := pattern(node)) is not None:
-            return jax.tree.map(lambda end: jnp.broadcast_to(end, node.shape), value)
-    return node.value
+            node.value, node.is_tight = jax.tree.map(lambda end: jnp.broadcast_to(end, node.shape), value), True
+            return

@@ -133,7 +133,7 @@ class Interval:
 
 
 def between(lower: Any, upper: Any) -> Interval:
-    """An Interval from ends that are known to be in order, and of one shape and type. They may be integer or Boolean."""
+    """An Interval from ends known to be in order, and of one shape and type. They may be integer or Boolean."""
     return unchecked(Interval, lower=lower, upper=upper)
 
 

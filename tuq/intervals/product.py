@@ -17,8 +17,8 @@ _SPARE_ROUNDINGS = 8  # Those of the few operations around the products.
 def bilinear(product: Callable[[Array, Array], Array], a: Any, b: Any, terms: int) -> Interval:
     """Enclose ``product(a, b)``, each element of which is a sum of at most ``terms`` products aᵢ·bⱼ.
 
-    With midpoints m and radii r, the result has midpoint mₐ·m_b and radius (rₐ + γ|mₐ|)·|m_b| + (|mₐ| + rₐ)·r_b, where γ
-    bounds the rounding of the midpoint. That is two products if either side is an array, and three otherwise.
+    With midpoints m and radii r, the result has midpoint mₐ·m_b and radius (rₐ + γ|mₐ|)·|m_b| + (|mₐ| + rₐ)·r_b, where
+    γ bounds the rounding of the midpoint. That is two products if either side is an array, and three otherwise.
     """
     if is_interval(b) and not is_interval(a):
         return bilinear(lambda b, a: product(a, b), b, a, terms)

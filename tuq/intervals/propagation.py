@@ -12,6 +12,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.interval import as_interval, as_operand, is_interval
 from tuq.intervals.jaxprs import compiled, forget_compiled
+from tuq.intervals.patterns.monotonicity import by_monotonicity
 from tuq.intervals.rules import control, indexing, ordering, pooling  # noqa: F401  Importing registers their rules.
 from tuq.intervals.rules.registry import RULES, Rule
 
@@ -77,7 +78,7 @@ def _enclosure(f: Callable[..., Any], settings: tuple[Any, tuple[Any, ...]], ope
         arguments, keywords = tree.unflatten(leaves)
         return f(*arguments, **keywords)
 
-    return jax.tree.map(as_interval, enclose(call, operands), is_leaf=is_interval)
+    return jax.tree.map(as_interval, enclose(call, operands, read=by_monotonicity), is_leaf=is_interval)
 
 
 def _is_numeric(leaf: Any) -> bool:

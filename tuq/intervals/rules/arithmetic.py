@@ -10,12 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tuq.intervals.interval import Interval, as_interval, between, choose, clipped, everything, hull, is_interval
-from tuq.intervals.rounding import down, is_float, up, with_finite_slopes
+from tuq.intervals.rounding import down, finite, is_float, up, with_finite_slopes
 from tuq.intervals.rules.registry import elementwise
 
 _DIVISION_ERROR, _POWER_ERROR = 2, 8  # In units of eps. Accelerators do not round a quotient correctly.
 
-_times = with_finite_slopes(lambda a, b: jnp.where((a == 0) | (b == 0), 0, a * b))
+_times = jax.custom_jvp(lambda a, b: jnp.where((a == 0) | (b == 0), 0, a * b))
+_times.defjvp(lambda ends, changes: (_times(*ends), finite(ends[1]) * changes[0] + finite(ends[0]) * changes[1]))
 _inverse = with_finite_slopes(jnp.reciprocal)
 _power = with_finite_slopes(jnp.power)
 

@@ -111,7 +111,7 @@ elementwise("cos")(_wave(lax.cos, 0))
 
 @elementwise("tan")
 def _tan(x: Any) -> Interval:
-    return choose(_passes(as_interval(x), 0.5, math.pi), everything(x), _monotone(lax.tan, Monotone(root=0))(x))
+    return choose(_passes(as_interval(x), 0.5, math.pi), everything(x), _monotone(lax.tan, Monotone())(x))
 
 
 @elementwise("atan2")

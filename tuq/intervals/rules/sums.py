@@ -23,7 +23,7 @@ _BLOCK = 256  # Longer sums go in stages, so that their padding grows with the l
 
 @functools.partial(jax.jit, static_argnames="terms")
 def as_terms(box: Any, terms: int) -> Interval:
-    """Widen ``box`` so that a rounded sum of up to ``terms`` of its lower (upper) ends is still a lower (upper) bound."""
+    """Widen ``box`` so that the rounded sums of up to ``terms`` of its ends are still bounds."""
     if not is_float(box.dtype):
         return as_interval(box)
     limits, gamma = jnp.finfo(box.dtype), accumulated(terms + 3, box.dtype)
