@@ -20,7 +20,6 @@ from tuq.intervals.rules.registry import apply, widened
 
 _PATTERNS = (same_operands, known_formula, selected, shares, extreme_of_group, normalised)
 _VALUE = operator.attrgetter("value")
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 
 
 def enclose(f: Callable[..., Any], *arguments: Any, read: Callable[[Node], Any] = _VALUE) -> Any:
@@ -60,8 +59,6 @@ class _Graph:
         name = equation.primitive.name
         if name == "convert_element_type" and equation.params["new_dtype"] == operands[0].value.dtype:
             return operands
-        if name in _NEUTRAL and operands[1].constant == _NEUTRAL[name] and _keeps_form(equation, operands[0]):
-            return operands[:1]
         if name == "select_n" and operands[0].constant is not None:
             return [operands[1 + int(operands[0].constant)]]
         if name == "cond" and is_interval(operands[0].value):
@@ -83,11 +80,6 @@ class _Graph:
             examples = [jax.ShapeDtypeStruct(node.shape, node.value.dtype) for node in (index, *cases)]
             results += walk(jax.make_jaxpr(jax.lax.select_n)(*examples), [index, *cases], self.step, self.constant)
         return results
-
-
-def _keeps_form(equation: JaxprEqn, operand: Node) -> bool:
-    result = equation.outvars[0].aval
-    return (result.shape, result.dtype) == (operand.shape, operand.value.dtype)
 
 
 def _narrow(node: Node) -> None:

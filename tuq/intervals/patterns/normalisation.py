@@ -30,6 +30,8 @@ def normalised(node: Node) -> Interval | None:
 
 def _bounded(natural: Interval, z: View, root: View) -> Interval | None:
     spread = _without_guard(root.operands[0])
+    if z.name == "sub" and z.operands[1].node.constant == 0:  # Flax's RMS norm subtracts a mean of zero.
+        z = z.operands[0]
     ratio = _largest_ratio(z, spread) if z.is_whole else None
     if ratio is None:
         return None
