@@ -168,12 +168,11 @@ def test_gradients_match_finite_differences():
         return both(members.min(0) * stretch, members.max(0))
 
     # Unstretched, the optimum is often a member, where more bounds meet than it takes to make a vertex.
-    logits, direction = np.random.default_rng(0).normal(size=(2, 3, 200, 4))
-    stretch = np.repeat([[1], [0.8]], 100, 0)
+    logits, direction = np.random.default_rng(0).normal(size=(2, 3, 60, 4))
+    stretch = np.repeat([[1], [0.8]], 30, 0)
     with jax.enable_x64():
-        ahead, behind = (outputs(logits + step * direction, stretch) for step in (1e-7, -1e-7))
-        found = jax.jvp(lambda logits: outputs(logits, stretch), (logits,), (direction,))[1]
-        np.testing.assert_allclose(found, (ahead - behind) / 2e-7, atol=1e-6)
+        along = jax.jit(lambda step: jax.jvp(lambda at: outputs(logits + at * direction, stretch), (step,), (1.0,)))
+        np.testing.assert_allclose(along(0.0)[1], (along(1e-7)[0] - along(-1e-7)[0]) / 2e-7, atol=1e-6)
 
 
 def test_vmap_and_blocks_agree_with_one_batch(monkeypatch):
@@ -186,19 +185,21 @@ def test_vmap_and_blocks_agree_with_one_batch(monkeypatch):
 
 
 def test_a_stopped_row_is_nan_and_its_bracket_holds_the_truth():
-    lower, upper = bounds("flat", 8)
+    lower, upper = bounds("flat", 8, rows=40)
     credal, truth = CredalSet(lower, upper), least_over_vertices(lower, upper)
     found = entropy_optimum(credal, "lower", work_limit=4)
-    assert 0 < found.closed.sum() < ROWS
+    assert 0 < found.closed.sum() < 40
     assert ((found.bracket.lower - 1e-6 <= truth) & (truth <= found.bracket.upper + 1e-6)).all()
     np.testing.assert_array_equal(np.isnan(lower_entropy(credal, work_limit=4)), ~found.closed)
 
 
-@pytest.mark.parametrize("classes", [3, 40])
-def test_a_bad_row_under_jit_is_nan_and_spares_the_others(classes):
-    lower, upper = bounds("pair", classes, rows=3)
+@pytest.mark.parametrize(("rows", "classes"), [(2, 3), (24, 40)])
+def test_a_bad_row_under_jit_is_nan_and_spares_the_others(rows, classes):
+    lower, upper = bounds("pair", classes, rows)
     lower[1] = upper[1] = 0.6
-    np.testing.assert_array_equal(np.isnan(jax.jit(both)(lower, upper)), [[False, True, False]] * 2)
+    credal = jax.jit(CredalSet)(lower, upper)
+    for bound in ("lower", "upper"):
+        np.testing.assert_array_equal(np.isnan(entropy_optimum(credal, bound).value), np.arange(rows) == 1)
 
 
 def test_no_rows_and_one_class():

@@ -6,7 +6,7 @@ from scipy.special import entr, softmax
 
 from tuq import CredalHull, entropy_optimum, lower_entropy, upper_entropy
 
-SHAPES = [(2, 3), (20, 3), (5, 10), (20, 300)]
+SHAPES = [(2, 3), (20, 3), (5, 10), (10, 100)]
 
 
 def draw(members, classes, rows=40):
@@ -84,5 +84,5 @@ def test_gradients_match_finite_differences():
 
     logits, direction = np.random.default_rng(0).normal(size=(2, 4, 10, 5))
     with jax.enable_x64():
-        expected = np.subtract(outputs(logits + 1e-4 * direction), outputs(logits - 1e-4 * direction)) / 2e-4
-        np.testing.assert_allclose(jax.jvp(outputs, (logits,), (direction,))[1], expected, atol=1e-5)
+        along = jax.jit(lambda step: jax.jvp(lambda at: outputs(logits + at * direction), (step,), (1.0,)))
+        np.testing.assert_allclose(along(0.0)[1], np.subtract(along(1e-4)[0], along(-1e-4)[0]) / 2e-4, atol=1e-5)

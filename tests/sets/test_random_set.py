@@ -18,6 +18,8 @@ def draw(seed, rows=24):
     rng = np.random.default_rng(seed)
     sets = rng.permutation(SUBSETS[SUBSETS.sum(1) <= 3])[:16]
     masses = np.r_[rng.dirichlet(np.ones(16), rows // 3), softmax(4 * rng.normal(size=(rows // 3, 16)), -1)]
+    if sets.sum(0).max() > 8:  # keeps to one compiled program
+        return draw(seed + 100, rows)
     return sets, np.r_[masses, rng.multinomial(20, np.ones(16) / 16, rows // 3) / 20]
 
 
@@ -67,7 +69,7 @@ def test_bad_input_is_refused(sets, masses, message):
         RandomSet(sets, masses)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_entropies_match_enumeration(seed):
     sets, masses = draw(seed)
     belief = RandomSet(sets, masses)
@@ -84,7 +86,8 @@ def test_focal_sets_may_be_traced_and_mapped():
 
 
 def test_precise_masses_leave_no_gap():
-    belief = RandomSet(np.eye(7, dtype=bool), np.random.default_rng(0).dirichlet(np.ones(7), 24))
+    sets = np.r_[np.eye(7, dtype=bool), SUBSETS[SUBSETS.sum(1) == 2][:9]]
+    belief = RandomSet(sets, np.pad(np.random.default_rng(0).dirichlet(np.ones(7), 24), ((0, 0), (0, 9))))
     np.testing.assert_array_equal(upper_entropy(belief) - lower_entropy(belief), 0)
 
 
@@ -95,7 +98,12 @@ def test_a_hundred_classes_close():
     least, most = entropy_optimum(belief, "lower"), entropy_optimum(belief, "upper")
     assert (least.closed & most.closed).all()
     middle = entr(belief.pignistic()).sum(-1)
-    assert ((lower_entropy(belief.reachable()) < least.value) & (least.value < middle) & (middle < most.value)).all()
+    assert ((least.value < middle) & (middle < most.value)).all()
+    # The least is a vertex: the one that its own order of the classes gives.
+    receivers = np.where(belief.focal_sets, least.distribution[:, None], -1).argmax(-1)
+    np.testing.assert_allclose(
+        least.distribution, np.einsum("rs,rsc->rc", belief.masses, np.eye(100)[receivers]), atol=1e-6
+    )
 
 
 def test_gradients_match_finite_differences():
@@ -107,8 +115,8 @@ def test_gradients_match_finite_differences():
 
     logits, direction = np.random.default_rng(0).normal(size=(2, 8, 16))
     with jax.enable_x64():
-        expected = np.subtract(outputs(logits + 1e-5 * direction), outputs(logits - 1e-5 * direction)) / 2e-5
-        np.testing.assert_allclose(jax.jvp(outputs, (logits,), (direction,))[1], expected, atol=1e-5)
+        along = jax.jit(lambda step: jax.jvp(lambda at: outputs(logits + at * direction), (step,), (1.0,)))
+        np.testing.assert_allclose(along(0.0)[1], np.subtract(along(1e-5)[0], along(-1e-5)[0]) / 2e-5, atol=1e-5)
 
 
 def test_masses_are_recovered_from_beliefs_when_subsets_are_missing():

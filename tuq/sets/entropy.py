@@ -21,7 +21,7 @@ from tuq.sets.random_set import RandomSet
 AnySet = CredalSet | CredalHull | RandomSet
 
 INTERVAL_NODES = 1_000_000
-RANDOM_SET_NODES = 20_000
+RANDOM_SET_WORK = 40_000_000  # nodes × links per node
 RANDOM_SET_STEPS = 10_000
 
 
@@ -68,8 +68,9 @@ def entropy_optimum(
 ) -> EntropyOptimum:
     """The distribution that attains the lower or upper entropy, with a certified bracket around that entropy.
 
-    ``work_limit`` is per row. For a lower entropy it counts search nodes (by default 1,000,000 for intervals and
-    20,000 for a random set), and for an upper entropy iterations (60 for a hull and 10,000 for a random set).
+    ``work_limit`` is per row. For a lower entropy it counts search nodes (by default 1,000,000 for intervals, and
+    4·10⁷ / (classes × ``degree``) for a random set), and for an upper entropy iterations (60 for a hull, and 10,000
+    for a random set).
     Gradients pass through ``value`` only.
 
     >>> found = entropy_optimum(CredalSet([0.1, 0.2, 0.3], [0.4, 0.5, 0.6]), "lower")
@@ -120,10 +121,11 @@ def _solve(credal: AnySet, maximise: bool, limit: int | None) -> tuple[Optimum, 
         members = jnp.moveaxis(credal.members, 0, -2)
         found = over_rows(kernel, members, axes=2)
         return found, (members,), (found.multiplier[..., None] * (surprise(found.distribution)[..., None, :] - 1),)
+    nodes = max(100, RANDOM_SET_WORK // (credal.degree * credal.num_classes))
     kernel = (
         partial(levelling.maximum, limit=limit or RANDOM_SET_STEPS)
         if maximise
-        else partial(orderings.minimum, degree=credal.degree, limit=limit or RANDOM_SET_NODES)
+        else partial(orderings.minimum, degree=credal.degree, limit=limit or nodes)
     )
     found = over_rows(kernel, credal.masses, shared=(credal.focal_sets,))
     # The barrier makes both ends compile to the same sum, so that they agree to the last bit on precise masses.

@@ -1,6 +1,7 @@
 """Sums and orderings over the first axis. With rows on the last axis, every step is a whole-vector operation."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,19 +12,35 @@ FEW = 32
 """Around this many classes, comparing every pair is still quicker than XLA's sort."""
 
 
+def stored(values: Array) -> Array:
+    """``values``, computed once.
+
+    XLA's CPU backend repeats a chain of cheap operations in each consumer and for each element it is broadcast to,
+    through ``optimization_barrier`` too. It never repeats a division, so this divides by a 1 that it cannot foresee.
+    """
+    return values / jnp.where(jnp.isnan(values), values, 1) if jnp.issubdtype(values.dtype, jnp.floating) else values
+
+
 def fold(operation: Any, values: Array) -> Array:
     """Reduce the first axis with ``jnp.add``, ``jnp.minimum`` or ``jnp.maximum``.
 
     A short axis over many rows is written out, so that it fuses with its producers into one vectorised loop.
     """
     if len(values) <= 2 * FEW and values.shape[-1] >= 64:
-        return functools.reduce(operation, list(values))
+        return stored(functools.reduce(operation, list(values)))
     return {jnp.add: jnp.sum, jnp.minimum: jnp.min, jnp.maximum: jnp.max}[operation](values, axis=0)
 
 
 total = functools.partial(fold, jnp.add)
 least = functools.partial(fold, jnp.minimum)
 greatest = functools.partial(fold, jnp.maximum)
+
+
+def total_of(term: Callable[..., Array], *arrays: Array) -> Array:
+    """The sum of ``term`` over the arrays' first axis. Where that is short, the terms are never all held at once."""
+    if len(arrays[0]) <= 2 * FEW and arrays[0].shape[-1] >= 64:
+        return stored(functools.reduce(jnp.add, map(term, *arrays)))
+    return jax.vmap(term)(*arrays).sum(0)
 
 
 def positions(values: Array) -> Array:
@@ -46,8 +63,11 @@ def weight_before(keys: Float[Array, "classes rows"], weights: Array) -> Float[A
     """For each class, the total weight of the classes with a smaller key. Ties go by position."""
     if len(keys) <= 2 * FEW:
         index = positions(keys)
-        earlier = (jnp.where(own < index, key <= keys, key < keys) for own, key in enumerate(keys))
-        return functools.reduce(jnp.add, (jnp.where(*pair, 0) for pair in zip(earlier, weights, strict=True)))
+
+        def if_earlier(key: Array, own: Array, weight: Array) -> Array:
+            return jnp.where((key < keys) | (key == keys) & (own < index), weight, 0)
+
+        return total_of(if_earlier, keys, index, weights)
     order = jnp.argsort(keys, axis=0)
     ordered = jnp.take_along_axis(weights, order, 0)
     before = running_total(jnp.pad(ordered[:-1], ((1, 0), (0, 0))))
@@ -60,5 +80,5 @@ def rank(keys: Float[Array, "classes rows"]) -> Float[Array, "classes rows"]:
 
 
 def transposed(*arrays: Array) -> tuple[Array, ...]:
-    """Move rows to the last axis, once: left to itself XLA repeats the strided reads in every consumer."""
-    return jax.lax.optimization_barrier(tuple(jnp.moveaxis(array, 0, -1) for array in arrays))
+    """Move rows to the last axis."""
+    return tuple(jnp.moveaxis(array, 0, -1) for array in arrays)

@@ -5,6 +5,7 @@ The search splits the range of one class's probability at a time. Ranges rule ou
 which narrows other ranges in turn.
 """
 
+import itertools
 from functools import partial
 from typing import NamedTuple
 
@@ -18,12 +19,13 @@ from tuq.sets.kernels.optimum import Optimum
 from tuq.sets.kernels.pricing import Market, Offer, adjust, affordable_range, open_market
 from tuq.sets.kernels.rows import in_blocks, scaled
 from tuq.sets.kernels.search import TOLERANCE, Expansion, Nodes, branch_and_bound
-from tuq.sets.probabilities import chord_slope, entropy_terms
+from tuq.sets.probabilities import chord_slope, entropy_terms, weighted
 
 ROUNDS, STEPS = 4, 8
 STEP_ELEMENTS = 2**12
 BLOCK = 2**18
 DEPTH = 256
+ENUMERATED_CLASSES = 5
 
 
 class _Region(NamedTuple):
@@ -37,6 +39,8 @@ def minimum(
     masses: Float[Array, "rows sets"], members: Bool[Array, "sets classes"], degree: int, limit: int
 ) -> Optimum:
     """The multiplier of a focal set is the probability of the class that receives it."""
+    if members.shape[1] <= ENUMERATED_CLASSES:
+        return in_blocks(jax.vmap(partial(_try_every_order, members)), masses, elements=STEP_ELEMENTS)
     links = Incidence.of(members, degree)
 
     def solve_block(masses: Array) -> Optimum:
@@ -51,6 +55,16 @@ def minimum(
         return Optimum(distribution, value, value - bound, jax.vmap(links.greatest)(distribution))
 
     return in_blocks(solve_block, masses, elements=BLOCK * len(members) // links.sets.size + 1)
+
+
+def _try_every_order(members: Array, masses: Array) -> Optimum:
+    classes = members.shape[1]
+    ranks = jnp.array(list(itertools.permutations(range(classes))))
+    receives = jnp.where(members, ranks[:, None], -1).argmax(-1)[..., None] == jnp.arange(classes)
+    vertices = weighted(masses, receives)
+    values = entropy_terms(vertices).sum(-1)
+    best = vertices[values.argmin()]
+    return Optimum(best, values.min(), jnp.zeros((), masses.dtype), jnp.where(members, best, 0).max(1))
 
 
 def _start(links: Incidence, masses: Array) -> tuple[Array, Array, _Region]:
@@ -127,12 +141,9 @@ def _branch(links: Incidence, masses: Array, region: _Region, inherited: Array, 
     bulge = entropy_terms(middle) - (entropy_terms(floor) + entropy_terms(cap)) / 2
     wavering = jnp.minimum(entropy_terms(market.mean) - market.mean_term, bulge)
     split = jnp.arange(len(floor)) == (wavering + 0.01 * bulge).argmax()
-    cut = market.mean + CENTRE * (middle - market.mean)
+    cut = (market.mean + middle) / 2
     cut = jnp.clip(cut, floor + 0.1 * (cap - floor), cap - 0.1 * (cap - floor))
     bound = jnp.where(alive, market.bound, jnp.inf)
     low = _Region(region.allowed, floor, jnp.where(split, cut, cap), market.best_prices)
     high = _Region(region.allowed, jnp.where(split, cut, floor), cap, market.best_prices)
-    return Expansion(value, distribution, ((bound, low), (bound, high)), jnp.bool_(False))
-
-
-CENTRE = 0.3
+    return Expansion(value, distribution, (bound, bound), (low, high), jnp.bool_(False))

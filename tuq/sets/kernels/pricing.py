@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tuq.sets.kernels.columns import greatest, least, total, weight_before
+from tuq.sets.kernels.columns import greatest, least, total_of, weight_before
 from tuq.sets.kernels.incidence import Incidence
 from tuq.sets.probabilities import entropy_terms
 
-MOMENTUM, UP, DOWN, TOP, PACE = 0.7, 1.1, 0.9, 2.0, 0.5
-MEMORY = 0.85
+MOMENTUM = 0.5
+MEMORY = 0.85  # of the running means
 
 
 class Offer(NamedTuple):
@@ -34,7 +34,7 @@ class Market(NamedTuple):
 
     prices: Array  # per set, for each unit of its mass
     direction: Array
-    pace: Array
+    pace: Array  # scales the step; it grows while the bound improves
     bound: Array  # the highest so far
     best_prices: Array
     mean: Array  # per class: the recent mean of the probability that it chose
@@ -43,7 +43,7 @@ class Market(NamedTuple):
 
 def open_market(offer: Offer, prices: Array) -> Market:
     """Start from ``prices``."""
-    pace, bound = jnp.asarray(PACE, prices.dtype), jnp.asarray(-jnp.inf, prices.dtype)
+    pace, bound = jnp.asarray(1.5, prices.dtype), jnp.asarray(-jnp.inf, prices.dtype)
     return Market(prices, jnp.zeros_like(prices), pace, bound, prices, offer.floor, entropy_terms(offer.floor))
 
 
@@ -56,7 +56,7 @@ def adjust(links: Incidence, offer: Offer, target: Array, market: Market) -> Mar
     bought = jnp.where(offer.amounts > 0, jnp.clip((chosen - before) / offer.amounts, 0, 1), 0)
     direction = jnp.where(offer.masses > 0, 1 - links.total(bought) + MOMENTUM * market.direction, 0)
     better = bound > market.bound
-    pace = jnp.minimum(market.pace * jnp.where(better, UP, DOWN), TOP)
+    pace = jnp.minimum(market.pace * jnp.where(better, 1.1, 0.9), 2)
     step = pace * jnp.maximum(target - bound, 0) / jnp.maximum((offer.masses * direction**2).sum(), 1e-12)
     memory = jnp.where(market.bound == -jnp.inf, 0, MEMORY)
     return Market(
@@ -91,5 +91,5 @@ def _choices(links: Incidence, offer: Offer, prices: Array) -> tuple[Array, Arra
     unit = links.spread(prices)
     before = offer.sure + weight_before(-unit, offer.amounts)
     levels = jnp.concatenate([jnp.clip(before + offer.amounts, offer.floor, offer.cap), offer.floor[None]])
-    paid = total(unit[:, None] * jnp.clip(levels - before[:, None], 0, offer.amounts[:, None]))
+    paid = total_of(lambda price, start, most: price * jnp.clip(levels - start, 0, most), unit, before, offer.amounts)
     return levels, entropy_terms(levels) - paid, before

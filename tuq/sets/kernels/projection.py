@@ -1,10 +1,12 @@
 """Euclidean projection onto {lower ≤ p ≤ upper, Σp = 1}, which is clip(x + level, lower, upper) for one level."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tuq.sets.kernels.columns import greatest, least, total, transposed
+from tuq.sets.kernels.columns import greatest, least, total, total_of, transposed
 from tuq.sets.kernels.rows import in_blocks, over_rows
 
 BLOCK = 2**14
@@ -16,11 +18,12 @@ def water_level(lower: Float[Array, "classes rows"], upper: Array, point: Array 
     starts, stops = (lower, upper) if point is None else (lower - point, upper - point)
 
     def excess_at(levels: Array) -> Array:
-        raised = levels if point is None else point[:, None] + levels
-        return total(jnp.clip(raised, lower[:, None], upper[:, None])) - 1
+        if point is None:
+            return total_of(partial(jnp.clip, levels), lower, upper) - 1
+        return total_of(lambda own, *bounds: jnp.clip(own + levels, *bounds), point, lower, upper) - 1
 
     def excess_and_step(level: Array) -> tuple[Array, Array]:
-        excess = excess_at(level[None])[0]
+        excess = excess_at(level)
         slope = total(((starts <= level) & (level < stops)).astype(lower.dtype))
         return excess, jnp.where(slope > 0, -excess / slope, 0)
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tuq.sets.kernels.columns import running_total
+from tuq.sets.kernels.columns import least, running_total
 
 TOLERANCE = 4e-6
 """A node is dropped unless it could improve on the best value by more than this many nats."""
@@ -30,7 +30,8 @@ class Expansion(NamedTuple):
 
     value: Array  # of a feasible solution; infinite where there is none
     solution: Any
-    children: tuple[tuple[Array, Any], tuple[Array, Any]]  # (bound, state)
+    bounds: tuple[Array, Array]  # of the two children; on a tie the second is searched first
+    states: tuple[Any, Any]
     stuck: Array  # the node cannot be split, so its bound stands
 
 
@@ -41,6 +42,13 @@ class Outcome(NamedTuple):
     solution: Any
     bound: Array
     nodes: Array
+
+
+class _Carry(NamedTuple):
+    stack: Nodes
+    height: Array
+    children: Nodes  # waiting to be pushed, unless their bound is infinite
+    best: Outcome
 
 
 def branch_and_bound(
@@ -61,31 +69,41 @@ def branch_and_bound(
     capacity = rows + 2 * lanes * depth
     lane = jnp.arange(lanes, dtype=jnp.int32)
 
-    def step(carry: tuple[Nodes, Array, Outcome]) -> tuple[Nodes, Array, Outcome]:
-        stack, height, best = carry
-        start = jnp.maximum(height - lanes, 0)
+    # A step begins by pushing the previous step's children. Were the stack written after it is read, XLA would copy it.
+    def step(carry: _Carry) -> _Carry:
+        stack, height = _push(carry.stack, carry.height, carry.children, _siblings(carry.children.bound))
+        start, best = jnp.maximum(height - lanes, 0), carry.best
         nodes = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, lanes), stack)
-        nodes = jax.lax.optimization_barrier(nodes)  # read before the stack is overwritten, or XLA copies all of it
-        known, spent = jax.lax.optimization_barrier((best.value[nodes.row], best.nodes[nodes.row]))
+        known = best.value[nodes.row]
         found = expand(nodes, known)
         present = lane < height
-        active = present & (nodes.bound < known - TOLERANCE) & (spent < limit) & ~found.stuck
+        active = present & (nodes.bound < known - TOLERANCE) & (best.nodes[nodes.row] < limit) & ~found.stuck
         active &= start + 2 * lanes <= capacity
         best = _record(best, jnp.where(active & (found.value < known), nodes.row, rows), found)
 
-        children = _interleave(*(Nodes(nodes.row, jnp.maximum(bound, nodes.bound), s) for bound, s in found.children))
-        bounds = children.bound.reshape(lanes, 2)
-        keep = active[:, None] & (bounds < best.value[nodes.row, None] - TOLERANCE)
-        dropped = jnp.where(active, jnp.where(keep, jnp.inf, bounds).min(1), jnp.where(present, nodes.bound, jnp.inf))
+        bounds = jnp.maximum(jnp.stack(found.bounds), nodes.bound)
+        keep = active & (bounds < best.value[nodes.row] - TOLERANCE)
+        dropped = jnp.where(active, least(jnp.where(keep, jnp.inf, bounds)), jnp.where(present, nodes.bound, jnp.inf))
         best = best._replace(
             bound=best.bound.at[nodes.row].min(dropped), nodes=best.nodes.at[nodes.row].add(active.astype(jnp.int32))
         )
-        return *_push(stack, start, children, keep.reshape(-1)), best
+        states = jax.tree.map(lambda *pair: jnp.concatenate(pair), *found.states)
+        return _Carry(
+            stack, start, Nodes(jnp.tile(nodes.row, 2), jnp.where(keep, bounds, jnp.inf).ravel(), states), best
+        )
 
-    empty = jax.tree.map(lambda leaf: jnp.zeros((capacity + 2 * lanes, *leaf.shape[1:]), leaf.dtype), roots)
-    is_open = roots.bound < value - TOLERANCE
-    best = Outcome(value, solution, jnp.where(is_open, jnp.inf, roots.bound), jnp.zeros(rows, jnp.int32))
-    *_, best = jax.lax.while_loop(lambda carry: carry[1] > 0, step, (*_push(empty, jnp.int32(0), roots, is_open), best))
+    def is_open(carry: _Carry) -> Array:
+        return (carry.height > 0) | (carry.children.bound.min() < jnp.inf)
+
+    def blank(size: int) -> Nodes:
+        return jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape[1:]), leaf.dtype), roots)
+
+    unsolved = roots.bound < value - TOLERANCE
+    best = Outcome(value, solution, jnp.where(unsolved, jnp.inf, roots.bound), jnp.zeros(rows, jnp.int32))
+    places = jnp.where(unsolved, _count(unsolved) - 1, rows)
+    stack, height = _push(blank(capacity + 2 * lanes), jnp.int32(0), roots, places)
+    childless = blank(2 * lanes)._replace(bound=jnp.full(2 * lanes, jnp.inf, value.dtype))
+    best = jax.lax.while_loop(is_open, step, _Carry(stack, height, childless, best)).best
     return best._replace(bound=jnp.minimum(best.bound, best.value))
 
 
@@ -100,26 +118,27 @@ def _record(best: Outcome, row: Array, found: Expansion) -> Outcome:
     return best._replace(value=value, solution=solution)
 
 
-def _interleave(first: Nodes, second: Nodes) -> Nodes:
-    """Put the child with the lower bound on top of its sibling.
+def _siblings(bounds: Array) -> Array:
+    """Where each child goes among those that are pushed: on top of its sibling if its bound is lower.
 
     Children stay in their parents' order, so the stack is sorted by depth and holds at most 2·lanes nodes per level.
     """
+    first, second = bounds.reshape(2, -1)
+    kept = jnp.stack([first < jnp.inf, second < jnp.inf])
+    top = _count(kept[0].astype(jnp.int32) + kept[1].astype(jnp.int32)) - 1
+    beneath = jnp.stack([kept[1] & (second <= first), kept[0] & (first < second)])
+    return jnp.where(kept, top - beneath.astype(jnp.int32), len(bounds)).ravel()
 
-    def pair(a: Array, b: Array) -> Array:
-        swap = (first.bound < second.bound).reshape(-1, *(1,) * (a.ndim - 1))
-        return jnp.stack([jnp.where(swap, b, a), jnp.where(swap, a, b)], 1).reshape(-1, *a.shape[1:])
 
-    return jax.tree.map(pair, first, second)
+def _count(counts: Array) -> Array:
+    return running_total(counts.astype(jnp.float32)).astype(jnp.int32)
 
 
-def _push(stack: Nodes, height: Array, nodes: Nodes, keep: Array) -> tuple[Nodes, Array]:
-    count = len(keep)
-    kept = running_total(keep.astype(jnp.float32)).astype(jnp.int32)
-    place = jnp.where(keep, kept - 1, count)
-    source = jnp.zeros(count, jnp.int32).at[place].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
-    nodes = jax.lax.optimization_barrier(nodes)
+def _push(stack: Nodes, height: Array, nodes: Nodes, places: Array) -> tuple[Nodes, Array]:
+    """Write each node at ``height`` plus its place, leaving out those whose place is the number of nodes."""
+    count = len(places)
+    source = jnp.zeros(count, jnp.int32).at[places].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
     stack = jax.tree.map(
         lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new[source], height, 0), stack, nodes
     )
-    return stack, height + kept[-1]
+    return stack, height + (places < count).sum(dtype=jnp.int32)

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.sets.kernels.columns import FEW, greatest, least, positions, total, transposed, weight_before
+from tuq.sets.kernels.columns import FEW, greatest, least, positions, total, total_of, transposed, weight_before
 from tuq.sets.kernels.rows import scaled
 from tuq.sets.kernels.search import Expansion, Nodes, Outcome, branch_and_bound
 from tuq.sets.probabilities import chord_slope
@@ -62,8 +62,8 @@ def least_vertex(classes: Classes, budget: Array, limit: int, lumped: bool) -> O
     share = jnp.clip(budget - used, 0, classes.width)
     reached = (used < budget) & (classes.width > 0)
     break_slope = greatest(jnp.where(reached, classes.slope, least(classes.slope)))
-    partial = greatest(jnp.where(reached & (classes.slope == break_slope), positions(used), 0))
-    is_partial = positions(used) == partial
+    partial = greatest(jnp.where(reached & (classes.slope == break_slope), positions(used).astype(used.dtype), 0))
+    is_partial = positions(used).astype(used.dtype) == partial
     # Costs are measured from the knapsack's marginal slope, which keeps long sums small and so accurate.
     classes = classes._replace(slope=classes.slope - break_slope)
     bound = total(classes.slope * share)
@@ -118,7 +118,7 @@ def _branch(classes: Classes, path: _Path, shift: Array, multipliers: Array, lum
         widths = jnp.where(allowed, classes.width, 0)
         headroom = greatest(jnp.where(allowed, classes.lower - child.skipped_lower, 0))
         room = jnp.clip(child.skipped_width, 0, headroom)  # rule 3
-        gains = total(widths[:, None] * jnp.minimum(classes.slope[:, None] - multipliers, 0))
+        gains = total_of(lambda width, slope: width * jnp.minimum(slope - multipliers, 0), widths, classes.slope)
         gains += room * jnp.minimum(chord_slope(child.skipped_lower, room) - shift - multipliers, 0)
         feasible = (headroom > 0) & (total(widths) + room >= child.budget)
         return jnp.where(feasible, child.cost + greatest(multipliers * child.budget + gains), jnp.inf)
@@ -126,8 +126,8 @@ def _branch(classes: Classes, path: _Path, shift: Array, multipliers: Array, lum
     later = allowed & (classes.order > order)
     # In a shallow tree a second knapsack costs more than it saves, and the filled child keeps its parent's bound.
     fill_bound = bound(fill, later) if count > FEW else jnp.where(_pick(later, classes.width) > 0, -jnp.inf, jnp.inf)
-    children = (bound(skip, later & (classes.lower > lower)), skip), (jnp.where(fits, fill_bound, jnp.inf), fill)
-    return Expansion(value, vertex, children, lumped & (order == count - 1))
+    bounds = bound(skip, later & (classes.lower > lower)), jnp.where(fits, fill_bound, jnp.inf)
+    return Expansion(value, vertex, bounds, (skip, fill), lumped & (order == count - 1))
 
 
 def _multipliers(slopes: Array) -> Array:
