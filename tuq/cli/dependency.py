@@ -1,11 +1,9 @@
 """Show how each model's AU and EU respond to added noise and to removed rows."""
 
 import argparse
-from pathlib import Path
 
 from tuq.cli import options as shared
 from tuq.cli.runtime import configure
-from tuq.files import protect_inputs
 
 EXAMPLES = """
   tuq dependency table.csv --target price --out results
@@ -14,13 +12,8 @@ EXAMPLES = """
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_dataset(parser, ("wave", "digits", "diabetes"))
-    parser.add_argument(
-        "--out", type=Path, default=Path("results/dependency"), metavar="DIR", help="default: %(default)s"
-    )
-    shared.add_seed(parser)
-    group = parser.add_argument_group("the sweep")
-    models = f"any of {', '.join(shared.MODELS)} (default: the first four)"
-    shared.add_list(group, "--models", str.lower, shared.MODELS, default=shared.MODELS[:4], metavar="NAME", help=models)
+    shared.add_experiment(parser, "dependency", shared.MODELS[:4])
+    group = parser.add_argument_group("the grid")
     noise = "shares of labels redrawn, or of the target's deviation added (default: 0 0.125 0.25 0.375 0.5)"
     shared.add_list(group, "--noise", float, metavar="SHARE", help=noise)
     shared.add_list(
@@ -37,10 +30,10 @@ def run(options: argparse.Namespace) -> None:
     dataset = shared.load_dataset(options)
 
     from tuq.models.catalogue import named_models
-    from tuq.report.dependency import FILES, dependency_report
+    from tuq.report.dependency import dependency_report
     from tuq.sweeps.grid import Grid
 
-    protect_inputs([options.table], [options.out / name for name in FILES])
+    shared.prepare_out(options.out, [options.table])
     levels = {name: getattr(options, name) for name in ("noise", "removed", "seeds", "noise_mean")}
     grid = Grid(**{name: value for name, value in levels.items() if value is not None})
     models = named_models(options.models, dataset.task)

@@ -3,13 +3,14 @@
 import argparse
 import importlib
 import importlib.metadata
+import importlib.util
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-COMMANDS = ("dependency", "redraw")
+COMMANDS = ("dependency", "redraw", "uci", "ood", "total", "decompose", "fit", "predict")
 _EXAMPLES = """examples:
   tuq dependency table.csv --target price --out results
   tuq COMMAND --help"""
@@ -49,6 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tuq {importlib.metadata.version('tuq')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
+        if not importlib.util.find_spec(f"tuq.cli.{name}"):  # TEMP
+            continue
         module = importlib.import_module(f"tuq.cli.{name}")
         about, examples = module.__doc__, f"examples:{module.EXAMPLES}"
         command = commands.add_parser(name, help=about, description=about, epilog=examples, formatter_class=layout)

@@ -2,9 +2,11 @@
 
 import argparse
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from tuq.files import atomic, protect_inputs
 
 if TYPE_CHECKING:
     from tuq.data.datasets import Dataset
@@ -35,6 +37,21 @@ def add_list(parser: Any, flag: str, kind: Callable[[str], Any], choices: Sequen
 
     items.__name__ = kind.__name__
     parser.add_argument(flag, nargs="+", type=items, action=_Items, **options)
+
+
+def count(text: str) -> int:
+    """A flag's value that is a whole number of at least 1."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not at least 1")
+    return int(text)
+
+
+def add_experiment(parser: argparse.ArgumentParser, name: str, models: Sequence[str]) -> None:
+    """Add the flags of every experiment: ``--out``, ``--seed`` and ``--models``."""
+    parser.add_argument("--out", type=Path, default=Path("results", name), metavar="DIR", help="default: %(default)s")
+    add_seed(parser)
+    about = f"any of {', '.join(MODELS)} (default: {' '.join(models)})"
+    add_list(parser, "--models", str.lower, MODELS, default=models, metavar="NAME", help=about)
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:
@@ -72,10 +89,12 @@ def add_columns(parser: argparse.ArgumentParser, required: bool = False) -> None
     )
 
 
-def add_dataset(parser: argparse.ArgumentParser, embedded: Sequence[str]) -> None:
+def add_dataset(
+    parser: argparse.ArgumentParser, embedded: Sequence[str], table: str = "a CSV, TSV, Excel or Parquet file"
+) -> None:
     """Add an optional table, or else one of the ``embedded`` sets, of which the first is the default."""
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help="a CSV, TSV, Excel or Parquet file")
+    source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help=table)
     about = f"data that needs no file (default: {embedded[0]})"
     source.add_argument("--embedded", choices=embedded, default=embedded[0], help=about)
     add_columns(parser)
@@ -114,6 +133,14 @@ def load_dataset(options: argparse.Namespace) -> "Dataset":
     from tuq.data.datasets import EMBEDDED, from_table
 
     return from_table(options.table.name, table, encoding) if options.table else EMBEDDED[options.embedded]()
+
+
+def prepare_out(out: Path, inputs: Iterable[Path | None]) -> None:
+    """Fail now, and not after the work, if an experiment's files cannot or must not go to ``out``."""
+    protect_inputs(inputs, [out / name for name in ("results.csv", "reference.csv", "summary.json", "report.html")])
+    with atomic(out / ".probe"):
+        pass
+    (out / ".probe").unlink(missing_ok=True)
 
 
 def print_findings(findings: Sequence[str], out: Path) -> None:

@@ -1,7 +1,9 @@
 """Named data: a user's table, or a set that needs no download."""
 
 import dataclasses
+import gzip
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -41,6 +43,18 @@ def task_of(encoding: Encoding) -> Task:
 def from_table(name: str, table: Table, encoding: Encoding) -> Dataset:
     """The rows of ``table`` that have a target."""
     return Dataset(name, encoding.target, task_of(encoding), *encoding.examples(table), table.notes + encoding.notes)
+
+
+def idx_images(folder: Path, part: str) -> Dataset:
+    """The ``"train"`` or ``"t10k"`` part of a data set in MNIST's gzipped IDX files, such as Fashion-MNIST."""
+
+    def read(name: str, axes: int) -> np.ndarray:
+        with gzip.open(folder / f"{part}-{name}-idx{axes}-ubyte.gz") as file:
+            content = file.read()
+        return np.frombuffer(content, np.uint8, offset=4 + 4 * axes).reshape(np.frombuffer(content, ">i4", axes, 4))
+
+    images, labels = read("images", 3), read("labels", 1)
+    return Dataset(folder.resolve().name, "class", Classification(int(labels.max()) + 1), images[..., None], labels)
 
 
 def wave() -> Dataset:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tuq.pytrees import pytree
-from tuq.sets.probabilities import distributions
+from tuq.sets.entropy import AnySet, lower_entropy, upper_entropy
+from tuq.sets.probabilities import distributions, entropy_terms
 
 
 @pytree
@@ -44,7 +45,15 @@ def decompose(prediction: Any) -> Decomposition:
     """
     if hasattr(prediction, "decompose"):
         return prediction.decompose()
+    if isinstance(prediction, AnySet):
+        return _decompose_set(prediction)
     return decompose_members(distributions(prediction, "probabilities", axes=2))
+
+
+@jax.jit
+def _decompose_set(credal: AnySet) -> Decomposition:
+    lower = lower_entropy(credal)
+    return Decomposition(lower, jnp.maximum(upper_entropy(credal) - lower, 0))
 
 
 @jax.jit
@@ -57,4 +66,4 @@ def decompose_members(probabilities: Float[Array, "members *batch classes"]) -> 
 
 def entropy(probabilities: Float[Array, "*batch classes"]) -> Float[Array, "*batch"]:
     """Shannon entropy in nats, with a finite gradient where a probability is zero."""
-    return -(probabilities * jnp.log(jnp.where(probabilities > 0, probabilities, 1))).sum(-1)
+    return entropy_terms(probabilities).sum(-1)

@@ -1,6 +1,6 @@
 """Imprecise predictions: those of interval networks, and their contamination of a precise one."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,9 @@ from tuq.measures.decomposition import Decomposition, decompose
 from tuq.measures.mixtures import CategoricalMixture, NormalMixture
 from tuq.pytrees import pytree, unchecked
 from tuq.sets.credal import CredalSet
+
+if TYPE_CHECKING:
+    from tuq.sets.pbox import PBox
 
 
 @pytree
@@ -41,6 +44,11 @@ class IntervalNormal(_Band):
     def bounds(self) -> Interval:
         """The interval that holds the mean."""
         return between(self.mean - self.half_width, self.mean + self.half_width)
+
+    @property
+    def pbox(self) -> "PBox":
+        """The band between the noise's CDF centred on the lower end and on the upper end, for each target."""
+        return ContaminatedRegression(self.centre, self, jnp.zeros(())).pbox
 
     def decompose(self) -> Decomposition:
         """AU is the noise's variance, and EU the squared half-width."""
@@ -100,6 +108,25 @@ class ContaminatedRegression(_Contaminated):
         """The interval that holds the mean."""
         return jax.tree.map(lambda end: self._mixed(self.precise.mean, end), self.imprecise.bounds)
 
+    @property
+    def pbox(self) -> "PBox":
+        """The precise CDF, mixed with the noise's CDF centred on either end of the interval, for each target."""
+        import numpyro.distributions as dist  # Slow to import, and needed nowhere else here.
+
+        from tuq.sets.pbox import PBox
+
+        if not isinstance(self.precise, NormalMixture):
+            raise ValueError(f"a p-box needs a NormalMixture as the precise part, not a {type(self.precise).__name__}")
+        members, noise = len(self.precise.means), decompose(self.imprecise).aleatoric
+        shares = dist.Categorical(jnp.append(jnp.full(members, self.weight / members), 1 - self.weight))
+        deviations = jnp.sqrt(_beside(self.precise.variances, noise))
+
+        def mixture(end: Array) -> dist.Distribution:
+            return dist.MixtureSameFamily(shares, dist.Normal(_beside(self.precise.means, end), deviations))
+
+        bounds = self.imprecise.bounds
+        return PBox.from_distributions(lower_cdf=mixture(bounds.upper), upper_cdf=mixture(bounds.lower))
+
     def decompose(self) -> Decomposition:
         """AU is the precise model's noise variance, and EU the square of the weighted half-width."""
         epistemic = (1 - self.weight) ** 2 * decompose(self.imprecise).epistemic
@@ -132,3 +159,7 @@ def contaminate(precise: Any, imprecise: Any, weight: Any) -> ContaminatedRegres
     raise ValueError(
         f"an interval model's prediction needs .bounds or .credal_set, but {type(imprecise).__name__} has neither"
     )
+
+
+def _beside(members: Array, other: Array) -> Array:
+    return jnp.moveaxis(jnp.concatenate([members, other[None]]), 0, -1)

@@ -11,11 +11,11 @@ from tuq.models.model import as_model, fit_masked
 from tuq.models.tasks import Task
 
 
-def named_models(names: Sequence[str], task: Task) -> dict[str, Any]:
-    """The default model for each name. A ContNN is built from the very BNN and INN that stand beside it."""
-    parts = {"bnn": tuq.bnn(task), "inn": tuq.inn(task)}
+def named_models(names: Sequence[str], task: Task, **settings: Any) -> dict[str, Any]:
+    """The model for each name. A ContNN is built from the very BNN and INN that stand beside it."""
+    parts = {"bnn": tuq.bnn(task, **settings), "inn": tuq.inn(task, **settings)}
     shared = {**parts, "contnn": tuq.contnn(*parts.values())}
-    return {name: shared[name] if name in shared else getattr(tuq, name)(task) for name in names}
+    return {name: shared[name] if name in shared else getattr(tuq, name)(task, **settings) for name in names}
 
 
 def predict_with_each(

@@ -41,6 +41,23 @@ class MLP(nn.Module):
         return x
 
 
+class CNN(nn.Module):
+    """A small backbone for images of shape (height, width) or (height, width, channels).
+
+    Each convolution halves the image's sides and has one of ``channels``. A dense layer of width ``hidden`` follows.
+    """
+
+    channels: tuple[int, ...] = (32, 64)
+    hidden: int = 128
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "rows height width *channels"]) -> Float[Array, "rows features"]:
+        x = x.reshape(*x.shape[:3], -1)
+        for layer, channels in enumerate(self.channels):
+            x = nn.relu(nn.Conv(channels, (3, 3) if layer else (5, 5), strides=2)(x))
+        return nn.relu(nn.LayerNorm()(nn.Dense(self.hidden)(x.reshape(len(x), -1))))
+
+
 class Network(nn.Module):
     """A backbone with a linear head. It returns the outputs and the backbone's features."""
 

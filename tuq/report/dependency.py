@@ -16,8 +16,6 @@ from tuq.sweeps.results import REFERENCE, Results
 from tuq.sweeps.resuming import stored_sweep
 from tuq.sweeps.store import Store
 
-FILES = ("results.csv", "reference.csv", "summary.json", "report.html")
-
 
 def dependency_report(
     dataset: Dataset, models: Mapping[str, Any], out: str | Path, grid: Grid | None = None, seed: int = 0
@@ -64,7 +62,7 @@ def _sections(results: Results) -> list[Section]:
         Section("Leaks", _definitions(results), [_statistics(results, name) for name in results.scores]),
         Section(
             "Data and settings",
-            [note[:1].upper() + note[1:] + "." for note in results.record["notes"]],
+            results.record["notes"],
             _settings(results),
         ),
     ]

@@ -31,11 +31,9 @@ def _verdict(results: Results) -> str:
     apart = [name for name, pair in leaks.items() if all(leak.upper <= SMALL_LEAK for leak in pair)]
     unclear = [name for name in leaks if name not in mixed + apart]
     limit = percent(SMALL_LEAK)
+    tangled = "Aleatoric (AU) and epistemic (EU) uncertainty depend on each other in {}"
     claims = [
-        (
-            mixed,
-            f"Aleatoric (AU) and epistemic (EU) uncertainty depend on each other in {{}}: over {limit} of the variation in one of them leaks from the other's cause.",
-        ),
+        (mixed, f"{tangled}: over {limit} of the variation in one of them leaks from the other's cause."),
         (apart, f"AU follows noise and EU follows missing data, with both leaks under {limit}, in {{}}."),
         (unclear, f"For {{}}, the seeds do not settle whether both leaks are under {limit}."),
     ]
@@ -44,6 +42,10 @@ def _verdict(results: Results) -> str:
     if len(by_leak) > 1:
         (least, best), (most, worst) = by_leak[0], by_leak[-1]
         sentences.append(f"EU's leak runs from {percent(least)} ({best}) to {percent(most)} ({worst}).")
+    if REFERENCE in results.scores and (exact := results.dependence[REFERENCE].epistemic_leak.value) > SMALL_LEAK:
+        sentences.append(
+            f"An exact posterior's is {percent(exact)}, so in regression a leak in EU is not in itself a fault."
+        )
     return " ".join(sentences)
 
 
@@ -54,7 +56,7 @@ def _response(results: Results, name: str) -> str:
     def effect(cause: str, place: tuple[int, int]) -> str:
         if np.isnan(aleatoric[0, 0] + aleatoric[place]):
             return f"the effect of {cause} is not defined"
-        return f"{cause} {_change('AU', aleatoric[0, 0], aleatoric[place])} and {_change('EU', epistemic[0, 0], epistemic[place])}"
+        return f"{cause} {_changes(aleatoric[0, 0], aleatoric[place], epistemic[0, 0], epistemic[place])}"
 
     kept = grid.kept(results.settings["rows"])
     effects = [effect("the most noise", (-1, 0))] * (len(grid.noise) > 1)
@@ -64,12 +66,10 @@ def _response(results: Results, name: str) -> str:
     return f"{'; '.join(effects) or 'one cell shows no response'}. {listed(known) + '.' if known else ''}".strip()
 
 
-def _change(part: str, before: float, after: float) -> str:
-    return (
-        f"multiplies {part} by {number(after / before, 2)}"
-        if before > 0
-        else f"takes {part} from 0 to {number(after, 2)}"
-    )
+def _changes(au: float, new_au: float, eu: float, new_eu: float) -> str:
+    if au > 0 and eu > 0:
+        return f"multiplies AU by {number(new_au / au, 2)} and EU by {number(new_eu / eu, 2)}"
+    return f"takes AU from {number(au, 2)} to {number(new_au, 2)} and EU from {number(eu, 2)} to {number(new_eu, 2)}"
 
 
 def _reference(results: Results) -> list[str]:

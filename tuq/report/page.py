@@ -5,11 +5,15 @@ import dataclasses
 import io
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
+
+from tuq.files import json_bytes, write_all
+from tuq.sweeps.record import FORMAT_VERSION, environment
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("tuq.report", "."), autoescape=True, trim_blocks=True)
 
@@ -58,3 +62,17 @@ def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=170, metadata=metadata)
     return buffer.getvalue()
+
+
+def publish_table(
+    out: Path,
+    title: str,
+    findings: Sequence[str],
+    sections: Sequence[Section],
+    results: pd.DataFrame,
+    summary: dict[str, Any],
+) -> None:
+    """Write an experiment's ``results.csv``, ``summary.json`` and ``report.html`` with its figures, all or none."""
+    summary = {"format_version": FORMAT_VERSION, **summary, **environment()}
+    tables = {"results.csv": csv_bytes(results), "summary.json": json_bytes(summary)}
+    write_all(out, page_files(title, findings, sections) | tables)

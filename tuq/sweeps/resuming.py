@@ -1,9 +1,7 @@
 """A sweep that saves as it goes, and goes on where it stopped."""
 
 import dataclasses
-import importlib.metadata
 import logging
-import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from tuq.models.tasks import Regression
 from tuq.sweeps.blocks import Runner
 from tuq.sweeps.cell import EXAMPLE_ROWS, disturb
 from tuq.sweeps.grid import Grid
+from tuq.sweeps.record import environment
 from tuq.sweeps.results import REFERENCE, corners
 from tuq.sweeps.running import grid_runner
 from tuq.sweeps.store import Store, digest
@@ -50,17 +49,6 @@ def stored_sweep(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: 
         if store:
             store.save(block, outcomes)
     return store
-
-
-def environment() -> dict[str, Any]:
-    """The library versions and the devices, for the record."""
-    libraries = ("tuq", "jax", "jaxlib", "flax", "optax", "numpyro", "numpy")
-    device = jax.devices()[0]
-    return {
-        "versions": {"python": platform.python_version()}
-        | {name: importlib.metadata.version(name) for name in libraries},
-        "device": {"platform": device.platform, "kind": device.device_kind, "count": jax.device_count()},
-    }
 
 
 def _record(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: int, runner: Runner) -> dict[str, Any]:

@@ -15,9 +15,8 @@ import numpy as np
 
 from tuq.files import atomic, json_bytes, require_format, write_all
 from tuq.sweeps.cell import Example, Outcome, Scores
+from tuq.sweeps.record import FORMAT_VERSION
 from tuq.sweeps.results import Results, corners, grid_of
-
-FORMAT_VERSION = 1
 
 
 def digest(*parts: Any) -> str:

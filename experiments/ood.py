@@ -1,0 +1,7 @@
+"""How well epistemic uncertainty finds classes that were left out of training."""
+
+import sys
+
+from tuq.cli.main import main
+
+sys.exit(main(["ood", "--out", "results/ood", *sys.argv[1:]]))

@@ -1,0 +1,7 @@
+"""The regression models on the standard 20 splits, beside the published figures."""
+
+import sys
+
+from tuq.cli.main import main
+
+sys.exit(main(["uci", "--out", "results/uci", *sys.argv[1:]]))

@@ -1,0 +1,116 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tuq
+from tuq.sweeps.cell import disturb, run_cell
+from tuq.sweeps.grid import Cell
+
+KEY = jax.random.key(0)
+X = np.random.default_rng(0).normal(size=(5000, 1))
+LINE = tuq.Problem.split(tuq.Regression(), X, 2 * X[:, 0])
+GRID = tuq.Grid(noise=[0.1, 0.5], removed=[0, 0.5, 0.9], seeds=3)
+
+
+def constant_fit(key, x, y, mask):
+    return jnp.mean(y, where=mask), jnp.var(y, where=mask), mask.sum()
+
+
+def constant_predict(state, x):
+    mean, variance, rows = state
+    means = mean + jnp.sqrt(variance / rows) * jnp.array([[-1.0], [1.0]]) + jnp.zeros(len(x))
+    return tuq.NormalMixture(means, variance)
+
+
+def test_the_exact_model_shows_the_dependence_that_theory_gives():
+    scores = tuq.sweep(KEY, {"exact": tuq.bayesian_linear()}, LINE, GRID)["exact"]
+    noise = (np.array(GRID.noise) * np.std(LINE.y))[:, None] ** 2
+    np.testing.assert_allclose(scores.aleatoric.mean(-1), np.broadcast_to(noise, (2, 3)), rtol=0.1)
+    np.testing.assert_allclose(scores.epistemic.mean(-1), noise * 2 / [4000, 2000, 400], rtol=0.15)
+    found = tuq.dependence(scores)
+    assert max(found.aleatoric_leak.value, found.ratio_leak.value) < 0.01
+    assert found.epistemic_leak.value > 0.4
+
+
+def test_a_users_pair_goes_in_unchanged_and_is_traced_once():
+    chex.clear_trace_counter()
+    model = (chex.assert_max_traces(constant_fit, n=1), constant_predict)
+    scores = tuq.sweep(KEY, {"own": model}, LINE, GRID, block=4)["own"]
+    rows = np.broadcast_to([[4000], [2000], [400]], GRID.shape)
+    np.testing.assert_allclose(scores.aleatoric / scores.epistemic, rows, rtol=1e-3)
+
+
+def test_a_sweep_works_under_jit_and_follows_its_key():
+    def errors(key):
+        return tuq.sweep(key, {"own": (constant_fit, constant_predict)}, LINE, GRID, block=9)["own"].error
+
+    np.testing.assert_allclose(jax.jit(errors)(KEY), errors(KEY), rtol=1e-6)
+    assert not np.allclose(errors(jax.random.key(1)), errors(KEY))
+
+
+def test_a_vmapped_cell_equals_the_cell_alone():
+    task, small = tuq.Regression(), {"backbone": tuq.MLP((8,)), "training": tuq.Training(steps=150, batch_size=8)}
+    parts = {"bnn": tuq.bnn(task, **small), "inn": tuq.inn(task, waves=16, **small)}
+    models = {"ensemble": tuq.ensemble(task, members=2, **small), **parts, "contnn": tuq.contnn(*parts.values())}
+    problem, grid = tuq.Problem.split(task, X[:200], np.sin(X[:200, 0])), tuq.Grid([0, 0.25], [0, 0.5], seeds=2)
+    together = tuq.sweep(KEY, models, problem, grid, block=3)
+    alone = jax.jit(lambda cell: run_cell(KEY, models, problem, cell))(Cell(0.25, 0.0, 80, 1))
+    for name in models:
+        np.testing.assert_allclose([values[1, 1, 1] for values in together[name]], alone[name].scores, rtol=2e-3)
+    np.testing.assert_array_equal(together["contnn"].aleatoric, together["bnn"].aleatoric)
+
+
+def test_subsets_are_nested_and_noise_has_its_mean_and_deviation():
+    cells = [disturb(KEY, LINE, Cell(0.5, 2.0, rows, 0)) for rows in (3000, 700)]
+    (_, y, many, _), (_, _, few, _) = cells
+    assert (many.sum(), few.sum(), (few & ~many).sum()) == (3000, 700, 0)
+    added = (y - LINE.y) / LINE.y.std()
+    np.testing.assert_allclose([added.mean(), added.std()], [1, 0.5], atol=0.03)
+
+
+def test_the_stated_share_of_labels_is_redrawn():
+    problem = tuq.Problem.split(tuq.Classification(4), X, np.zeros(5000))
+    _, y, _, _ = disturb(KEY, problem, Cell(0.4, 0.0, 4000, 0))
+    np.testing.assert_allclose(np.bincount(y) / 4000, [0.7, 0.1, 0.1, 0.1], atol=0.02)
+
+
+def test_test_rows_are_the_same_in_every_cell():
+    fixed = (lambda key, x, y, mask: 0.0, lambda state, x: tuq.NormalMixture(x.T, 1.0))
+    scores = tuq.sweep(KEY, {"fixed": fixed}, LINE, GRID)["fixed"]
+    np.testing.assert_allclose(scores.error, np.sqrt(np.mean(LINE.x_test**2)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("wild", [np.nan, 1e12])
+def test_a_diverged_cell_is_marked_and_counted(wild):
+    def fit(key, x, y, mask):
+        mean, variance, rows = constant_fit(key, x, y, mask)
+        return jnp.where(rows == 400, wild, mean), variance, rows
+
+    scores = tuq.sweep(KEY, {"wild": (fit, constant_predict)}, LINE, GRID)["wild"]
+    assert scores.diverged[:, 2].all() and np.isnan(scores.aleatoric[:, 2]).all()
+    found = tuq.dependence(scores)
+    assert found.diverged == 6
+    assert np.isfinite(found.epistemic_leak).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"removed": [0, 95]}, r"removed must be fractions in \[0, 1\)"),
+        ({"noise": [-0.1]}, "noise must be fractions"),
+        ({"noise": [0.1, 0.1]}, "no repeats"),
+        ({"seeds": 0}, "seeds must be"),
+        ({"seeds": 10**6}, "up to 1,000,000 cells"),
+        ({"removed": [0.9999]}, "too few rows"),
+    ],
+)
+def test_a_bad_grid_is_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        tuq.sweep(KEY, {"exact": tuq.bayesian_linear()}, LINE, tuq.Grid(**settings))
+
+
+def test_a_fit_without_a_mask_is_named():
+    with pytest.raises(ValueError, match=r"fit must take \(key, x, y, mask\)"):
+        tuq.sweep(KEY, {"own": (lambda key, x, y: 0.0, constant_predict)}, LINE, GRID)
