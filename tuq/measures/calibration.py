@@ -1,0 +1,129 @@
+"""Fitting Proposal I's weights, and ContNN's, to held-out rows by a proper score."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from tuq.measures.decomposition import decompose
+from tuq.measures.held_out import Rows, held_out_rows
+from tuq.measures.weights import Weights
+from tuq.pytrees import unchecked
+
+_RATIO_PRIOR = 1.5  # The deviation of the normal prior on log(α₂ / α₁).
+_WIDEST_RATIO = 16.0
+_GRID, _ZOOMS = 33, 3
+
+
+def fit_weights(prediction: Any, y: Any) -> Weights:
+    """The α₁ and α₂ with which TU best predicts each held-out row's loss. Rows are on the first axis.
+
+    In regression the loss is the squared error, and the score is the NLL of a normal distribution of variance TU. Each
+    target gets its own weights. In classification the loss is −log p(y), and the score is TU − loss·log TU. Both scores
+    are least where TU is the expected loss.
+
+    log(α₂ / α₁) is its posterior mean under a normal prior around 0, so with few rows the total stays near a multiple
+    of AU + EU. The weights set a scale, so they need not meet the paper's condition: see ``Weights.meets_condition``.
+
+    >>> import numpy as np, tuq
+    >>> spread, noise = np.random.default_rng(0).uniform(size=(2, 50_000))
+    >>> prediction = tuq.NormalMixture([-spread, spread], noise)
+    >>> weights = fit_weights(prediction, np.random.default_rng(1).normal(0, np.sqrt(noise / 2 + 3 * spread**2)))
+    >>> print(f"{weights.aleatoric:.1f} {weights.epistemic:.1f}")
+    0.5 3.0
+    """
+    return weights_for(held_out_rows(prediction, y))
+
+
+def fit_bnn_weight(prediction: Any, y: Any) -> Float[Array, ""]:
+    """The ``bnn_weight`` that suits a ContNN's ``prediction`` of held-out rows, whatever weight that was made with.
+
+    It is the posterior mean under a uniform prior. The score is the NLL of a normal distribution with ContNN's mean and
+    TU in regression, and of its class probabilities in classification. The model's state does not depend on the weight,
+    so ``dataclasses.replace(model, bnn_weight=...)`` needs no new fit.
+
+    >>> import numpy as np, tuq
+    >>> from tuq.measures.imprecise import IntervalNormal, contaminate
+    >>> y, zero = np.random.default_rng(0).normal(0, 2, 5000), tuq.NormalMixture(np.zeros((1, 5000)), 3.0)
+    >>> prediction = contaminate(zero, IntervalNormal(zero, np.full(5000, 5.0)), 0.5)
+    >>> print(f"{fit_bnn_weight(prediction, y):.1f}")  # 3 + (0.2 · 5)² = 2²
+    0.8
+    """
+    if not hasattr(prediction, "imprecise"):
+        raise ValueError(f"prediction must be a ContNN's, but is a {type(prediction).__name__}")
+    rows = held_out_rows(prediction, y)
+    return _bnn_weight(prediction, rows.y, rows.classifying)
+
+
+@jax.jit
+def weights_for(rows: Rows) -> Weights:
+    """``fit_weights`` for rows that are checked already."""
+    fit = _scale_for_surprise if rows.classifying else _scale_for_squares
+
+    def one_target(loss: Array, aleatoric: Array, epistemic: Array) -> Weights:
+        unit = positive(loss.mean())
+
+        def fitted(log_ratio: Array) -> tuple[Array, Array]:
+            # The floor bounds the say of a row that is wrong though its AU and EU are both zero.
+            total = (aleatoric + jnp.exp(log_ratio) * epistemic) / unit
+            return fit(loss / unit + 1e-12, jnp.maximum(total, 1e-9 * jnp.where(total.any(), total.mean(), 1e9)))
+
+        log_ratio = posterior_mean(
+            lambda at: fitted(at)[1] + (at / _RATIO_PRIOR) ** 2 / 2, -_WIDEST_RATIO, _WIDEST_RATIO
+        )
+        scale = fitted(log_ratio)[0]
+        return unchecked(Weights, aleatoric=scale, epistemic=scale * jnp.exp(log_ratio))
+
+    return for_each_target(one_target, rows.loss, rows.parts.aleatoric, rows.parts.epistemic)
+
+
+def for_each_target(function: Callable[..., Any], *columns: Array) -> Any:
+    """Apply a function of vectors of rows to each place on the axes that follow the rows."""
+    for _ in columns[0].shape[1:]:
+        function = jax.vmap(function, in_axes=1)
+    return function(*columns)
+
+
+def posterior_mean(score: Callable[[Array], Array], lowest: float, highest: float) -> Array:
+    """The mean of the density ∝ exp(−score) on an interval, by a grid that closes in on where its mass is."""
+
+    def zoom(window: Array, _: None) -> tuple[Array, Array]:
+        points = window[0] + (window[1] - window[0]) * (jnp.arange(_GRID) + 0.5) / _GRID
+        shares = jax.nn.softmax(-jax.lax.map(score, points))
+        mean = (shares * points).sum()
+        reach = 5 * jnp.sqrt((shares * (points - mean) ** 2).sum() + ((points[1] - points[0]) / 4) ** 2)
+        return jnp.clip(jnp.stack([mean - reach, mean + reach]), lowest, highest), mean
+
+    return jax.lax.scan(zoom, jnp.array([lowest, highest], float), length=_ZOOMS)[1][-1]
+
+
+def positive(values: Array) -> Array:
+    """``values``, kept from zero so that they can divide."""
+    return jnp.maximum(values, jnp.finfo(values.dtype).tiny)
+
+
+def _scale_for_squares(squares: Array, total: Array) -> tuple[Array, Array]:
+    """The best factor on ``total``, and the score with it, up to a constant."""
+    scale = (squares / total).mean()
+    return scale, jnp.log(scale * total).sum() / 2
+
+
+def _scale_for_surprise(surprise: Array, total: Array) -> tuple[Array, Array]:
+    """The same for −log p(y). Dividing by its mean square counts the evidence in mistakes, not in rows."""
+    scale = surprise.mean() / total.mean()
+    return scale, -(surprise * jnp.log(scale * total)).sum() / (surprise**2).mean()
+
+
+@jax.jit(static_argnums=2)
+def _bnn_weight(prediction: Any, y: Array, classifying: bool) -> Array:
+    def score(weight: Array) -> Array:
+        mixed = dataclasses.replace(prediction, weight=weight)
+        if classifying:
+            return -jnp.maximum(mixed.log_prob(y), jnp.log(jnp.finfo(y.dtype).tiny)).sum()
+        total = positive(decompose(mixed).total)
+        return ((y - mixed.mean) ** 2 / total + jnp.log(total)).sum() / 2
+
+    return posterior_mean(score, 0.0, 1.0)

@@ -1,0 +1,190 @@
+"""Split conformal prediction on top of any total: intervals in regression, and sets in classification."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from tuq.checks import is_traced, nan_unless, require
+from tuq.intervals.interval import Interval, between
+from tuq.measures.arguments import is_array, proper_share
+from tuq.measures.calibration import for_each_target, positive, weights_for
+from tuq.measures.decomposition import Decomposition
+from tuq.measures.held_out import Rows, held_out_rows, read
+from tuq.measures.mixtures import of_class
+from tuq.measures.skew import Skew, fit_skew
+from tuq.measures.weights import Weights, weighted
+from tuq.pytrees import pytree, static
+from tuq.sets.probabilities import surprise
+
+_FIT_SHARE, _MOST_FIT_ROWS = 0.25, 20_000
+_FEWEST_TO_SPLIT = 24
+
+
+@pytree
+class Calibration:
+    """What ``calibrate`` learned. It serves any coverage.
+
+    Attributes:
+        weights: α₁ and α₂ of the total.
+        skew: In regression, the shape of the errors in units of √TU.
+        scores: The sorted conformal scores, with rows on the first axis.
+        classes: How many classes there are, or 0 in regression.
+        scaled: Whether the scores are relative to TU.
+        total: Your own function from a prediction to its TU, which takes the place of the weights.
+    """
+
+    weights: Weights
+    skew: Skew
+    scores: Array
+    classes: int = static()
+    scaled: bool = static()
+    total: Callable[[Any], Array] | None = static()
+
+    def decompose(self, prediction: Any) -> Decomposition:
+        """α₁·AU and α₂·EU, whose sum is the calibrated total."""
+        if self.total is not None:
+            raise ValueError("a total of your own has no parts: give calibrate weights instead")
+        return weighted(read(prediction, bool(self.classes))[1], self.weights)
+
+    def interval(self, prediction: Any, coverage: Any = 0.9) -> Interval:
+        """Intervals that hold a new row's target with probability at least ``coverage``: mean + √TU·[a, b]."""
+        if self.classes:
+            raise ValueError("this is a calibration of class probabilities: call prediction_set")
+        mean, parts = read(prediction, classifying=False)
+        targets = self.scores.shape[1:]
+        if mean.shape[mean.ndim - len(targets) :] != targets:
+            raise ValueError(f"predictions must end in the targets' shape {targets}, but have shape {mean.shape}")
+        return _interval(mean, _total(prediction, parts, self.weights, self.total), self.skew, self._bound(coverage))
+
+    def prediction_set(self, prediction: Any, coverage: Any = 0.9, allow_empty: bool = True) -> Bool[Array, "..."]:
+        """One boolean per class: sets that hold a new row's class with probability at least ``coverage``.
+
+        Where a model is right more often than ``coverage`` asks, its least certain rows get empty sets. Without
+        ``allow_empty`` they get the likeliest class. Under ``jit`` a bad row gets every class.
+        """
+        if not self.classes:
+            raise ValueError("this is a calibration of real values: call interval")
+        mean, parts = read(prediction, classifying=True)
+        if mean.shape[-1:] != (self.classes,):
+            raise ValueError(f"predictions must have {self.classes} classes last, but have shape {mean.shape}")
+        total = _total(prediction, parts, self.weights, self.total) if self.scaled else None
+        return _prediction_set(mean, total, self._bound(coverage), allow_empty)
+
+    def _bound(self, coverage: Any) -> Array:
+        """The ⌈(n + 1)·coverage⌉-th least of the n scores."""
+        rank, count = _rank(len(self.scores), proper_share(coverage, "coverage")), len(self.scores)
+        if not is_traced(rank) and rank > count:
+            least = next(n for n in itertools.count(int(0.999 / (1 - coverage)) - 1) if _rank(n, coverage) <= n)
+            rows = next(n for n in itertools.count(least) if scoring_count(n) >= least)
+            more = f" ({rows} held-out rows where some of them fit the total)" if rows > least else ""
+            raise ValueError(f"too few rows: coverage {coverage:g} needs {least} scores{more}, but there are {count}")
+        return jnp.where(rank <= count, self.scores[jnp.clip(rank, 1, count).astype(int) - 1], jnp.nan)
+
+
+def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = False) -> Calibration:
+    """Calibrate any model on its ``prediction`` for rows that it did not train on, which are on the first axis.
+
+    In regression a quarter of the rows fit the weights, as ``fit_weights`` does, and any skew of the noise. The others
+    give the scores |y − mean| / √TU, so coverage holds for any number of rows that are exchangeable with the new ones.
+    Each target is calibrated alone. In classification the score is −p(y), which gives the smallest sets. It does not
+    depend on the weights, so every row serves both.
+
+    Args:
+        prediction: A model's prediction, or an array of point predictions or class probabilities.
+        y: The true values or classes.
+        total: A total to use as it is: ``Weights``, a pair of them, or a function from a prediction to each row's TU.
+            The score in classification is then −log p(y) / TU.
+        symmetric: Whether intervals must be centred on the mean. If nothing is left to fit, all rows give scores.
+
+    >>> calibration = calibrate([0.0] * 9, [1, -2, 3, -4, 5, -6, 7, -8, 9], total=(1, 1))
+    >>> interval = calibration.interval(100.0, coverage=0.8)
+    >>> print(f"{interval.lower:.1f} {interval.upper:.1f}")
+    92.0 108.0
+    """
+    rows, rule = held_out_rows(prediction, y), total if callable(total) else None
+    if total is None or rule:
+        weights = Weights(1, 1) if rule or (is_array(prediction) and not rows.classifying) else None
+    else:
+        weights = weighted(Decomposition(jnp.ones(()), jnp.ones(())), total)
+        if weights.aleatoric.shape not in ((), rows.y.shape[1:]):
+            raise ValueError("weights that differ from row to row must come from a function of the prediction")
+        weights = total if isinstance(total, Weights) else Weights(*total)
+    totals = None if weights is None else _total(prediction, rows.parts, weights, rule)
+    count = len(rows.y)
+    scoring = count if rows.classifying or (symmetric and totals is not None) else scoring_count(count)
+    fitted, skew, scores = _calibrate(rows, totals, _scattered(count), count - scoring, symmetric)
+    classes = rows.mean.shape[-1] if rows.classifying else 0
+    return Calibration(weights or fitted, skew, scores, classes, total is not None or not classes, rule)
+
+
+def scoring_count(rows: int) -> int:
+    """How many of ``rows`` give scores. One short of a multiple of ten, they meet 80% and 90% without rounding up."""
+    if rows < _FEWEST_TO_SPLIT:
+        return rows
+    return min(10 * round((max(rows * (1 - _FIT_SHARE), rows - _MOST_FIT_ROWS) + 1) / 10) - 1, 10 * (rows // 10) - 1)
+
+
+def _scattered(count: int) -> np.ndarray:
+    """An order in which any first stretch is spread over all the rows, even if they are sorted."""
+    step = next(step for step in itertools.count(round(0.618 * count)) if math.gcd(step, count) == 1)
+    return np.arange(count) * step % count
+
+
+def _rank(count: int, coverage: Any) -> Any:
+    """⌈(count + 1)·coverage⌉, where the rounding of a coverage such as 0.9 adds no rank."""
+    numpy: Any = np if isinstance(coverage, float) else jnp
+    return numpy.ceil((count + 1) * coverage * (1 - 2 * numpy.finfo(numpy.result_type(coverage)).eps))
+
+
+def _total(prediction: Any, parts: Decomposition, weights: Weights, rule: Callable[[Any], Array] | None) -> Array:
+    if rule is None:
+        return weighted(parts, weights).total
+    total = jnp.asarray(rule(prediction), float)
+    if total.size != parts.aleatoric.size:
+        raise ValueError(f"total must return one value per row, {parts.aleatoric.shape}, but returned {total.shape}")
+    valid = (total >= 0) & jnp.isfinite(total)
+    require(valid, "total must return finite values that are not negative", total=total)
+    return nan_unless(valid, total).reshape(parts.aleatoric.shape)
+
+
+@jax.jit(static_argnums=(3, 4))
+def _calibrate(rows: Rows, total: Array | None, order: Array, fitting: int, symmetric: bool) -> tuple[Any, Skew, Array]:
+    weights, skew = Weights(1, 1), Skew.none(rows.y.shape[1:])
+    fit, rest = order[:fitting], order[fitting:]
+    if rows.classifying:
+        weights = weights_for(rows.at(order[:_MOST_FIT_ROWS])) if total is None else weights
+        scores = of_class(_class_scores(rows.mean, total), rows.y)
+        sound = ~jnp.isnan(scores).any()
+    else:
+        if total is None:
+            weights = weights_for(rows.at(fit)) if fitting else weights
+            total = weighted(rows.parts, weights).total
+        errors = (rows.y - rows.mean) / jnp.sqrt(positive(total))
+        skew = skew if symmetric else for_each_target(fit_skew, errors[fit])
+        scores, sound = skew.distance(errors[rest]), ~jnp.isnan(errors).any(0)
+    return weights, skew, jnp.where(sound, jnp.sort(scores, 0, stable=False), jnp.nan)
+
+
+def _class_scores(probabilities: Array, total: Array | None) -> Array:
+    return -probabilities if total is None else surprise(probabilities) / jnp.maximum(total, 1e-30)[..., None]
+
+
+@jax.jit
+def _interval(mean: Array, total: Array, skew: Skew, bound: Array) -> Interval:
+    lower, upper = (error * jnp.sqrt(positive(total)) for error in skew.within(bound))
+    # Rows whose score ties with the bound must stay inside, however the way back from a score rounds.
+    padding = 4 * jnp.finfo(mean.dtype).eps * (jnp.abs(mean) / 4 + jnp.abs(lower) + jnp.abs(upper))
+    return between(mean + (lower - padding), mean + (upper + padding))
+
+
+@jax.jit
+def _prediction_set(probabilities: Array, total: Array | None, bound: Array, allow_empty: Any) -> Array:
+    likeliest = probabilities == probabilities.max(-1, keepdims=True)
+    ties = 4 * jnp.finfo(bound.dtype).eps * jnp.abs(bound)
+    return ~(_class_scores(probabilities, total) > bound + ties) | (likeliest & jnp.logical_not(allow_empty))

@@ -1,0 +1,158 @@
+"""The paper's Proposal I: TU = α₁·AU + α₂·EU, and its four rules for the weights."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from tuq.checks import nan_unless, require
+from tuq.intervals.interval import Interval
+from tuq.measures.arguments import is_array
+from tuq.measures.decomposition import Decomposition, decompose
+from tuq.measures.mixtures import NormalMixture
+from tuq.pytrees import assign, pytree, unchecked
+from tuq.sets.probabilities import distributions
+
+_MOST_SENSITIVITY = 100.0
+
+
+@pytree
+class Weights:
+    """α₁ on AU and α₂ on EU: two numbers, or two for each row.
+
+    Weights that you supply must meet the paper's condition: neither is negative, and α₁ + α₂ > 1. That alone does not
+    make TU ≥ max(AU, EU). The four rules do, since they make both weights at least 1.
+
+    >>> Weights(0.5, 0.5)
+    Traceback (most recent call last):
+    ValueError: weights must be finite, not negative, and sum to more than 1, but aleatoric = 0.5 and epistemic = 0.5
+    """
+
+    aleatoric: Array
+    epistemic: Array
+
+    def __init__(self, aleatoric: Any, epistemic: Any) -> None:
+        with jax.ensure_compile_time_eval():
+            aleatoric, epistemic = jnp.broadcast_arrays(jnp.asarray(aleatoric, float), jnp.asarray(epistemic, float))
+            valid = _meets_condition(aleatoric, epistemic)
+        rule = "weights must be finite, not negative, and sum to more than 1"
+        require(valid, rule, aleatoric=aleatoric, epistemic=epistemic)
+        assign(self, aleatoric=nan_unless(valid, aleatoric), epistemic=nan_unless(valid, epistemic))
+
+    @property
+    def meets_condition(self) -> Array:
+        """Whether α₁ + α₂ > 1. Fitted weights set a scale, so they need not meet it."""
+        return _meets_condition(self.aleatoric, self.epistemic)
+
+    @staticmethod
+    def from_sensitivity(scores: Any) -> "Weights":
+        """α₁ / α₂ = (the error's growth with noise) / (its growth with removal), with the smaller weight at 1.
+
+        ``scores`` are one model's from ``sweep``, or its errors of shape (noise, removed) or (noise, removed, seeds).
+        Each growth is from the first to the last level of one knob, with the other at its first, on equally noisy test
+        targets. The larger weight stops at 100, which is its value if only one knob hurts.
+
+        >>> weights = Weights.from_sensitivity([[1.0, 2.0], [4.0, 5.0]])
+        >>> print(weights.aleatoric, weights.epistemic)
+        3.0 1.0
+        """
+        errors = jnp.asarray(getattr(scores, "noisy_error", scores), float)
+        if errors.ndim not in (2, 3) or min(errors.shape[:2]) < 2:
+            raise ValueError(f"scores need two levels each of noise and removal, but have shape {errors.shape}")
+        errors = jnp.nanmean(jnp.atleast_3d(errors), -1)
+        growth = jnp.maximum(jnp.stack([errors[-1, 0], errors[0, -1]]) - errors[0, 0], 0)
+        require(jnp.isfinite(growth).all(), "the errors at the ends of both knobs must be finite", growth=growth)
+        growth = jnp.where(growth.max() == 0, 1, jnp.maximum(growth, growth.max() / _MOST_SENSITIVITY))
+        return Weights(*growth / growth.min())
+
+    @staticmethod
+    def from_crednn(prediction: Any) -> "Weights":
+        """α₁ = 1 and α₂ = 1 + H* − H_*, for a set of distributions or a prediction that has one.
+
+        >>> import tuq
+        >>> print(f"{Weights.from_crednn(tuq.CredalSet([0, 0], [1, 1])).epistemic:.3f}")  # 1 + ln 2
+        1.693
+        """
+        sets = getattr(prediction, "distributions", None) or getattr(prediction, "credal_set", prediction)
+        if is_array(sets) or hasattr(sets, "log_prob"):
+            raise ValueError(f"the CredNN rule needs a set of distributions, but got {type(prediction).__name__}")
+        return _with_imprecision(decompose(sets).epistemic)
+
+    @staticmethod
+    def from_inn(prediction: Any, scale: Any = None) -> "Weights":
+        """α₁ = 1 and α₂ = 1 + upper − lower, for an ``Interval`` or an interval model's prediction.
+
+        In regression the width is divided by ``scale``, the standard deviation of the training targets. In
+        classification it is the widest of the classes' probability intervals.
+
+        >>> print(Weights.from_inn(Interval(10, 13), scale=2).epistemic)
+        2.5
+        """
+        bounds = prediction if isinstance(prediction, Interval) else getattr(prediction, "bounds", None)
+        if bounds is not None:
+            return _with_imprecision(_unit_free(bounds.width, scale))
+        credal = getattr(prediction, "credal_set", prediction)
+        if not hasattr(credal, "upper"):
+            raise ValueError(f"the INN rule needs .bounds or .credal_set, but {type(prediction).__name__} has neither")
+        return _with_imprecision((credal.upper - credal.lower).max(-1))
+
+    @staticmethod
+    def from_ensemble(prediction: Any, scale: Any = None) -> "Weights":
+        """α₁ = 1 and α₂ = 1 + highest − lowest prediction, for a mixture or an array of members' probabilities.
+
+        In regression the range of the means is divided by ``scale``, the standard deviation of the training targets.
+        In classification it is the widest range of any class's probability.
+
+        >>> print(Weights.from_ensemble([[0.25, 0.75], [0.75, 0.25]]).epistemic)
+        1.5
+        """
+        if isinstance(prediction, NormalMixture):
+            return _with_imprecision(_unit_free(jnp.ptp(prediction.means, 0), scale))
+        members = getattr(prediction, "probabilities", prediction)
+        if not is_array(members):
+            raise ValueError(f"the ensemble rule needs a prediction with members, but got {type(prediction).__name__}")
+        return _with_imprecision(jnp.ptp(distributions(members, "probabilities", stacked=True), 0).max(-1))
+
+
+def weighted_total(parts: Any, weights: Any) -> Array:
+    """TU = α₁·AU + α₂·EU for each row, the paper's equation (15).
+
+    ``parts`` is a ``Decomposition`` or anything that ``decompose`` takes. ``weights`` is ``Weights`` or a pair.
+
+    >>> print(weighted_total(Decomposition(aleatoric=2.0, epistemic=1.0), (1, 3)))
+    5.0
+    """
+    return weighted(parts, weights).total
+
+
+def weighted(parts: Any, weights: Any) -> Decomposition:
+    """α₁·AU and α₂·EU."""
+    parts = parts if isinstance(parts, Decomposition) else decompose(parts)
+    if not isinstance(weights, Weights):
+        if not is_array(weights) or jnp.asarray(weights).shape[:1] != (2,):
+            raise ValueError(f"weights must be Weights or a pair (aleatoric, epistemic), but is {weights!r}")
+        weights = Weights(*weights)
+    aleatoric, epistemic = jnp.asarray(parts.aleatoric, float), jnp.asarray(parts.epistemic, float)
+    valid = ~(aleatoric < 0) & ~(epistemic < 0)
+    require(valid, "uncertainties must not be negative", aleatoric=aleatoric, epistemic=epistemic)
+    return Decomposition(
+        weights.aleatoric * nan_unless(valid, aleatoric), weights.epistemic * nan_unless(valid, epistemic)
+    )
+
+
+def _meets_condition(aleatoric: Array, epistemic: Array) -> Array:
+    total = aleatoric + epistemic
+    return (aleatoric >= 0) & (epistemic >= 0) & (total > 1) & jnp.isfinite(total)
+
+
+def _with_imprecision(imprecision: Array) -> Weights:
+    return unchecked(Weights, aleatoric=jnp.ones_like(imprecision), epistemic=1 + jnp.maximum(imprecision, 0))
+
+
+def _unit_free(width: Array, scale: Any) -> Array:
+    if scale is None:
+        raise ValueError("in regression the rule needs scale, the standard deviation of the training targets")
+    scale = jnp.asarray(scale, float)
+    require(scale >= 0, "scale must not be negative", scale=scale)
+    return width / nan_unless(scale >= 0, jnp.where(scale == 0, 1, scale))  # A constant target has no unit to remove.
