@@ -1,5 +1,6 @@
 """The least and greatest Shannon entropy, in nats, over a set of distributions."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -110,6 +111,7 @@ def _optimum(credal: AnySet, maximise: bool, limit: int | None) -> EntropyOptimu
 
 def _solve(credal: AnySet, maximise: bool, limit: int | None) -> tuple[Optimum, tuple[Array, ...], tuple[Array, ...]]:
     """The optimum, the arrays it depends on, and its derivatives by them, which the multipliers give."""
+    kernel: Callable[..., Optimum]
     if isinstance(credal, CredalSet):
         kernel = (
             interval_entropy.maximum if maximise else partial(interval_entropy.minimum, limit=limit or INTERVAL_NODES)

@@ -54,7 +54,9 @@ def _rescale(values: Array) -> tuple[Array, Array, Bool[Array, "*batch"]]:
     wide = jnp.where(wide < 0, jnp.where(wide < -rounding(values), jnp.nan, 0), wide)
     total = wide.sum(-1)
     valid = jnp.abs(total - 1) <= sum_tolerance(values)
-    return wide / nan_unless(valid, total)[..., None], jax.lax.stop_gradient(total), valid
+    # A row that misses 1 only in the sum's last digit keeps its values.
+    kept = jax.lax.stop_gradient(jnp.where(jnp.abs(total - 1) <= 2 * jnp.finfo(wide.dtype).eps, total - 1, 0))
+    return wide / nan_unless(valid, total - kept)[..., None], jax.lax.stop_gradient(total), valid
 
 
 def entropy_terms(probabilities: Array) -> Array:

@@ -28,7 +28,7 @@ def fold(operation: Any, values: Array) -> Array:
     """
     if len(values) <= 2 * FEW and values.shape[-1] >= 64:
         return stored(functools.reduce(operation, list(values)))
-    return {jnp.add: jnp.sum, jnp.minimum: jnp.min, jnp.maximum: jnp.max}[operation](values, axis=0)
+    return operation.reduce(values, axis=0)
 
 
 total = functools.partial(fold, jnp.add)

@@ -31,14 +31,9 @@ def _level(masses: Array, members: Array, limit: int) -> Optimum:
         # A shift of all scores changes nothing, so the pull is measured from the mean.
         pull = jnp.minimum(surprise(distribution) - new_value, 20)
         age = jnp.where(new_value < value - 2 * target_gap(masses), 0, age + 1)
-        velocity = age / (age + 3) * velocity
-        return (
-            scores + (1 + age / (age + 3)) * pull + age / (age + 3) * velocity,
-            velocity + pull,
-            age,
-            new_value,
-            distribution,
-        )
+        momentum = age / (age + 3)
+        velocity = momentum * velocity + pull
+        return scores + pull + momentum * velocity, velocity, age, new_value, distribution
 
     def run_round(state: tuple[Array, tuple[Array, ...], Optimum]) -> tuple[Array, tuple[Array, ...], Optimum]:
         count, inner, _ = state
@@ -48,11 +43,13 @@ def _level(masses: Array, members: Array, limit: int) -> Optimum:
         gap = jnp.maximum(entropy_terms(ceiling).sum() - value, 0)
         return count + STEPS, inner, Optimum(distribution, value, gap, jnp.where(members, ceiling, 1).min(1))
 
+    def is_open(state: tuple[Array, tuple[Array, ...], Optimum]) -> Array:
+        return (state[0] < limit) & (state[2].gap > target_gap(masses))
+
     zeros, zero = jnp.zeros(members.shape[1], masses.dtype), jnp.zeros((), masses.dtype)
-    start = jnp.int32(0), (zeros, zeros, zero, zero, zeros), Optimum(zeros, zero, zero + jnp.inf, masses)
-    return jax.lax.while_loop(lambda state: (state[0] < limit) & (state[2].gap > target_gap(masses)), run_round, start)[
-        2
-    ]
+    resting: tuple[Array, ...] = zeros, zeros, zero, zero, zeros
+    start = jnp.int32(0), resting, Optimum(zeros, zero, zero + jnp.inf, masses)
+    return jax.lax.while_loop(is_open, run_round, start)[2]
 
 
 def _ceiling(masses: Array, members: Array, distribution: Array) -> Array:

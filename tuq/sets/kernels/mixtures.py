@@ -91,5 +91,6 @@ def _best_weights(
         return (state[0] < limit) & (state[4] > tolerance) & ~jnp.isnan(state[1][0])
 
     even = jnp.full(len(members), 1 / len(members), members.dtype)
-    start = jnp.int32(0), even, even, even, jnp.asarray(jnp.inf, members.dtype)
-    return jax.lax.while_loop(is_open, step, start)[3:]
+    start: tuple[Array, ...] = jnp.int32(0), even, even, even, jnp.asarray(jnp.inf, members.dtype)
+    *_, weights, gap = jax.lax.while_loop(is_open, step, start)
+    return weights, gap

@@ -51,7 +51,7 @@ def water_level(lower: Float[Array, "classes rows"], upper: Array, point: Array 
     start = jnp.clip(1 / len(lower) if point is None else 0, below, above)
     start = jnp.where(total(lower) >= 1 - tolerance, below, start)
     start = jnp.where(total(upper) <= 1 + tolerance, above, start)
-    state = (start, below, above, jnp.zeros(start.shape, bool), jnp.int32(0))
+    state: tuple[Array, ...] = (start, below, above, jnp.zeros(start.shape, bool), jnp.int32(0))
     return jax.lax.while_loop(lambda state: ~state[3].all() & (state[4] < 400), refine, state)[0]
 
 
