@@ -41,6 +41,7 @@ RANGES = {
     "difference of half-lines": (lambda x: jnp.exp(x) - x**2, 0, INF, -INF, INF),
     "sigmoid": (nn.sigmoid, -INF, INF, 0, 1),
     "sigmoid by hand": (lambda x: jnp.exp(x) / (1 + jnp.exp(x)), -200, 200, 0, 1),
+    "slope of softplus": (jax.grad(nn.softplus), -200, 200, 0, 1),
     "soft sign": (nn.soft_sign, -INF, INF, -1, 1),
     "silu": (nn.silu, -INF, 0, -0.2784645427610738, 0),
 }

@@ -86,10 +86,17 @@ OPERATIONS = {
     "reductions": each(jnp.sum, jnp.prod, jnp.max, jnp.min, jnp.var, jnp.median, jnp.argmax, jnp.argmin, jnp.ptp),
     "running": each(jnp.cumsum, lambda x: jnp.cumprod(x, 1), lax.cummax, lax.cumlogsumexp, jnp.diff),
     "order": lambda x: [jnp.sort(x), jnp.argsort(x), lax.top_k(x, 2), jnp.argsort(x, descending=True)],
-    "logic": lambda x: [(x > 0) & (x < 1) | ~(x >= 2), (x > 0) ^ (x == 1), jnp.any(x > 3), (x > 0).sum(), x.clip(0, 1)],
+    "logic": lambda x: [
+        (x > 0) & (x < 1) | ~(x >= 2),
+        (x > 0) ^ (x == 1),
+        jnp.any(x > 3),
+        (x > 0).astype(int) @ np.arange(4),
+        x.clip(0, 1),
+    ],
     "layout": lambda x: [x.T, x[::-1, 1:], jnp.pad(x, 1), jnp.tile(x, 2), jnp.stack(jnp.split(x, 2, 1)), jnp.tril(x)],
     "writing": lambda x: [
         x.at[1].set(x[0]),
+        x.at[2].multiply(x[0]),
         x.at[np.array([0, 0])].add(x[1:]),
         x.at[0].max(x[1]),
         x.at[0].subtract(x[1]),

@@ -13,6 +13,7 @@ from jax.extend.core import JaxprEqn
 
 from tuq.intervals.graph import Node
 from tuq.intervals.interval import between, is_interval
+from tuq.intervals.jaxprs import result_types
 from tuq.intervals.rounding import is_float
 from tuq.intervals.rules.registry import widened
 
@@ -42,7 +43,7 @@ def folded(equation: JaxprEqn, operands: Sequence[Node]) -> Node | None:
     name, numbers = equation.primitive.name, [operand.constant for operand in operands]
     if (name not in _UNCHANGED and name not in _OPERATIONS) or None in numbers:
         return None
-    aval = equation.outvars[0].aval
+    aval = result_types(equation)[0]
     if name in _UNCHANGED and aval.dtype == operands[0].value.dtype:
         value = jax.tree.map(lambda end: jnp.broadcast_to(jnp.reshape(end, -1)[0], aval.shape), operands[0].value)
         return Node(value, constant=numbers[0]) if operands[0].size else None

@@ -26,7 +26,11 @@ def enclose(f: Callable[..., Any], *arguments: Any, read: Callable[[Node], Any] 
     """Trace ``f``, run it on pytrees of Intervals and arrays, and ``read`` each result. An array is exact."""
     leaves, tree = jax.tree.flatten(arguments, is_leaf=is_interval)
     examples = [leaf.lower if is_interval(leaf) else leaf for leaf in leaves]
-    program, results = jax.make_jaxpr(lambda *flat: f(*tree.unflatten(flat)), return_shape=True)(*examples)
+
+    def flat(*values: Any) -> Any:
+        return f(*jax.tree.unflatten(tree, values))
+
+    program, results = jax.make_jaxpr(flat, return_shape=True)(*examples)
     return jax.tree.unflatten(jax.tree.structure(results), interpret(program, leaves, read))
 
 

@@ -44,6 +44,11 @@ def bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     return list(results) if equation.primitive.multiple_results else [results]
 
 
+def result_types(equation: JaxprEqn) -> list[Any]:
+    """The shape and type of each result of an equation."""
+    return [variable.aval for variable in equation.outvars]
+
+
 def compiled(transform: Callable[..., Any], f: Callable[..., Any]) -> Callable[..., Any]:
     """``transform(f, settings, *arrays)`` under ``jit`` with ``settings`` static, remembered for recent functions."""
     try:

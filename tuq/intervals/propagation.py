@@ -11,7 +11,7 @@ from jax.extend.core import JaxprEqn, Primitive
 
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.interval import as_interval, as_operand, is_interval
-from tuq.intervals.jaxprs import compiled, forget_compiled
+from tuq.intervals.jaxprs import compiled, forget_compiled, result_types
 from tuq.intervals.patterns.monotonicity import by_monotonicity
 from tuq.intervals.rules import control, indexing, ordering, pooling  # noqa: F401  Importing registers their rules.
 from tuq.intervals.rules.registry import RULES, Rule
@@ -60,7 +60,7 @@ def register_rule(primitive: Primitive | str, rule: Callable[..., Any] | None = 
     def checked(equation: JaxprEqn, *operands: Any) -> Any:
         results = rule(*(jax.tree.map(jnp.asarray, as_interval(operand)) for operand in operands), **equation.params)
         boxes = results if equation.primitive.multiple_results else [results]
-        shapes = [variable.aval.shape for variable in equation.outvars]
+        shapes = [result.shape for result in result_types(equation)]
         if [box.shape if is_interval(box) else None for box in boxes] != shapes:
             raise ValueError(f"the rule for '{name}' must return Intervals of shapes {shapes}, but returned {results}")
         return results

@@ -86,7 +86,7 @@ def cast_toward(value: Any, dtype: Any, direction: float) -> Any:
             return cast
         exact = cast == 0 if is_float(value.dtype) else jnp.abs(cast) < 2 / jnp.finfo(dtype).eps
         return jnp.where(exact & (cast == value), cast, up(cast) if direction > 0 else down(cast))
-    wide = np.asarray(value).astype(np.longdouble)
+    wide = np.asarray(value, None if np.asarray(value).dtype.kind == "f" else np.longdouble)
     with np.errstate(over="ignore", under="ignore"):
         near = wide.astype(dtype)
         short = near < wide if direction > 0 else near > wide

@@ -58,7 +58,7 @@ def slopes(f: Callable[..., Array], box: Interval, *arguments: Any) -> Interval:
     return choose(continuous & jnp.isfinite(gradient.lower) & jnp.isfinite(gradient.upper), gradient, everything(box))
 
 
-def _is_switch(equation: JaxprEqn) -> bool:
+def _is_switch(equation: Any) -> bool:
     """Whether the equation turns real numbers into discrete ones."""
     discrete = equation.primitive.name in _STEPS or not all(is_float(result.aval.dtype) for result in equation.outvars)
     return discrete and any(is_float(operand.aval.dtype) for operand in equation.invars)

@@ -35,7 +35,7 @@ def _facts(test: Node, holds: int) -> dict[Node, Any]:
     floor, ceiling = as_interval(small.value).lower, as_interval(large.value).upper
     if not is_float(small.value.dtype) and (test.name in ("lt", "gt")) == holds:
         floor, ceiling = floor + (floor < most), ceiling - (ceiling > least)
-    facts = {test: jnp.full(test.shape, bool(holds))}
+    facts: dict[Node, Any] = {test: jnp.full(test.shape, bool(holds))}
     for node, lower, upper in ((small, least, ceiling), (large, floor, most)):
         if is_interval(node.value) and node.shape == test.shape and node.constant is None:
             facts[node] = clipped(node.value, lower, upper)

@@ -108,8 +108,15 @@ def _tanh_gelu(x: Array) -> Array:
     return x * lax.logistic(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
 
 
+def _softplus_slope(x: Array) -> Array:
+    """The sigmoid, as JAX writes it when it differentiates softplus."""
+    own, whole = (lax.select(jnp.isposinf(value), jnp.zeros_like(value), value) for value in (x, jax.nn.softplus(x)))
+    return jnp.exp(own - whole)
+
+
 _FORMULAS: list[tuple[Callable[..., Array], Callable[..., Interval]]] = [
     (lambda x: jax.nn.softplus(x), _softplus),
+    (_softplus_slope, lambda natural, x: monotone["logistic"](x)),
     (lambda a, b: jnp.logaddexp(a, b), lambda natural, a, b: log_add_exp(a, b)),
     (lambda x: jax.nn.gelu(x), _valley(_tanh_gelu, -0.7524614220710163)),
     (lambda x: jax.nn.gelu(x, False), _valley(lambda x: x / 2 * lax.erfc(-x / math.sqrt(2)), -0.7517915246935645)),

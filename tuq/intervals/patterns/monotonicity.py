@@ -43,7 +43,8 @@ def by_monotonicity(node: Node) -> Any:
 
 def _formula(node: Node) -> tuple[Node, list[Node]] | None:
     """The variable and the steps, in order, of the longest formula behind ``node`` that repeats its variable."""
-    frontier, steps, found = {node}, [], None
+    steps: list[Node] = []
+    frontier, found = {node}, None
     while len(steps) < _LONGEST and frontier and _varies(node) and is_float(node.value.dtype):
         latest = max(frontier, key=lambda node: node.order)
         if latest.name not in _SMOOTH or latest.shape != node.shape or (latest.is_tight and len(frontier) == 1):

@@ -22,8 +22,8 @@ def normalised(node: Node) -> Interval | None:
         if factor.name == "rsqrt":
             return _bounded(node.value, z, factor)
     if second.name == "mul" and second.node is node.operands[1] and second.operands[0].name == "rsqrt":
-        root, scale = second.node.operands
-        unscaled = _bounded(multiply(node.operands[0].value, root.value), first, second.operands[0])
+        factor_node, scale = second.node.operands
+        unscaled = _bounded(multiply(node.operands[0].value, factor_node.value), first, second.operands[0])
         return None if unscaled is None else multiply(unscaled, scale.value)
     return None
 

@@ -11,8 +11,9 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from tuq.intervals.interval import Interval, as_interval, between, choose, hull, is_interval
+from tuq.intervals.jaxprs import result_types
 from tuq.intervals.rounding import extremes, is_float
-from tuq.intervals.rules.arithmetic import add
+from tuq.intervals.rules.arithmetic import add, multiply
 from tuq.intervals.rules.registry import rule, unsupported
 from tuq.intervals.rules.structure import on_both_ends
 from tuq.intervals.rules.sums import as_terms, total
@@ -96,8 +97,15 @@ def _accumulate(equation: JaxprEqn, target: Any, indices: Any, updates: Any) -> 
     return choose(jnp.all(indices.lower == indices.upper), written, add(target, reach))
 
 
+@rule("scatter-mul", "scatter_mul")
+def _scale(equation: JaxprEqn, target: Any, indices: Any, updates: Any) -> Interval:
+    if is_interval(indices) or not (equation.params["unique_indices"] or math.prod(indices.shape[:-1]) == 1):
+        raise unsupported(equation.primitive.name, "its indices vary over the box or may repeat")
+    return multiply(target, _scatter(equation, jnp.ones(target.shape, target.dtype), indices, updates))
+
+
 def _scatter(equation: JaxprEqn, target: Any, indices: Array, updates: Any) -> Interval:
-    if target.dtype == equation.outvars[0].aval.dtype:
+    if target.dtype == result_types(equation)[0].dtype:
         return on_both_ends(equation, target, indices, updates)
     # The equation combines half-precision numbers, and the bounds are in float32.
     scatter = getattr(lax, equation.primitive.name.replace("-", "_"))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.extend.core import JaxprEqn
 
 from tuq.intervals.interval import is_interval
-from tuq.intervals.jaxprs import bind
+from tuq.intervals.jaxprs import bind, result_types
 from tuq.intervals.rounding import is_float, working_dtype
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -53,7 +53,7 @@ def elementwise(*names: str, exact: bool = False, parameters: Sequence[str] = ()
 def apply(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     """Enclose the results of one equation. A result that is an array is exact."""
     name, found = equation.primitive.name, RULES.get(equation.primitive.name)
-    types = [variable.aval.dtype for variable in equation.outvars]
+    types = [result.dtype for result in result_types(equation)]
     if any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in types):
         raise unsupported(name, "it makes complex numbers")
     may_round = any(map(is_float, types)) or (found is not None and not found.elementwise)

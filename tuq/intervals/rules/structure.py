@@ -12,11 +12,10 @@ from tuq.intervals.rules.registry import RULES, Rule, rule, unsupported
 _ELEMENTWISE = ["max", "min", "clamp", "sign", "floor", "ceil", "round", "copy", "copy_p", "reduce_precision", "name"]
 _MOVES = ["broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "concatenate", "split", "pad", "tile"]
 _EXTREMES = ["reduce_max", "reduce_min", "reduce_and", "reduce_or", "cummax", "cummin"]
-_POOLS = ["reduce_window_max", "reduce_window_min"]
 _PLACEMENT = ["device_put", "sharding_constraint", "reshard", "pvary", "optimization_barrier"]
 
 
-@rule(*_MOVES, "stack", "unstack", *_EXTREMES, *_POOLS, *_PLACEMENT, exact=True)
+@rule(*_MOVES, "stack", "unstack", *_EXTREMES, *_PLACEMENT, exact=True)
 def on_both_ends(equation: JaxprEqn, *operands: Any) -> Any:
     """Run the equation on all lower ends, and on all upper ends."""
     boxes: Sequence[Any] = [as_interval(operand) for operand in operands]

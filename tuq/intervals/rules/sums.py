@@ -1,4 +1,4 @@
-"""Sums and products of many terms: reductions, running totals, pooling, matrix products and convolutions."""
+"""Sums and products of many terms: reductions, running totals, matrix products and convolutions."""
 
 import functools
 import math
@@ -11,10 +11,11 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from tuq.intervals.interval import Interval, as_interval, between, is_interval
+from tuq.intervals.jaxprs import result_types
 from tuq.intervals.product import bilinear
 from tuq.intervals.rounding import accumulated, cast_toward, is_float, working_dtype
 from tuq.intervals.rules.arithmetic import add, multiply
-from tuq.intervals.rules.registry import rule, unsupported
+from tuq.intervals.rules.registry import rule
 from tuq.intervals.rules.structure import on_both_ends
 from tuq.intervals.softmax import logsumexp
 
@@ -58,11 +59,11 @@ def _in_blocks(array: Array, size: int, filler: int) -> Array:
     return padded.reshape(*array.shape[:-1], padded.shape[-1] // size, size)
 
 
-def _exact_on_integers(enclose: Callable[..., Any]) -> Callable[..., Any]:
+def exact_on_integers(enclose: Callable[..., Any]) -> Callable[..., Any]:
     """Integer arrays need no bounds."""
 
     def run(equation: JaxprEqn, *operands: Any) -> Any:
-        if is_float(equation.outvars[0].aval.dtype) or any(map(is_interval, operands)):
+        if is_float(result_types(equation)[0].dtype) or any(map(is_interval, operands)):
             return enclose(equation, *operands)
         return equation.primitive.bind(*operands, **equation.params)
 
@@ -70,19 +71,13 @@ def _exact_on_integers(enclose: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @rule("reduce_sum")
-@_exact_on_integers
+@exact_on_integers
 def _sum(equation: JaxprEqn, box: Any) -> Interval:
     return total(box, equation.params["axes"])
 
 
-@rule("reduce_window_sum")
-@_exact_on_integers
-def _pool(equation: JaxprEqn, box: Any) -> Interval:
-    return on_both_ends(equation, as_terms(box, math.prod(equation.params["window_dimensions"])))
-
-
 @rule("reduce_prod")
-@_exact_on_integers
+@exact_on_integers
 def _product(equation: JaxprEqn, box: Any) -> Interval:
     factors = jax.tree.map(lambda end: _gathered(end, equation.params["axes"]), as_interval(box))
     while factors.shape[-1] > 1:
@@ -99,23 +94,22 @@ def log_add_exp(a: Any, b: Any) -> Interval:
 
 
 @rule("cumsum", "cumprod", "cumlogsumexp")
-@_exact_on_integers
+@exact_on_integers
 def _running(equation: JaxprEqn, box: Any) -> Interval:
     name, axis, reverse = equation.primitive.name, equation.params["axis"], equation.params["reverse"]
     if name == "cumsum" and box.shape[axis] <= _BLOCK:
         return on_both_ends(equation, as_terms(box, box.shape[axis]))
-    combine = {"cumsum": add, "cumprod": multiply, "cumlogsumexp": log_add_exp}[name]
+    combine: Any = {"cumsum": add, "cumprod": multiply, "cumlogsumexp": log_add_exp}[name]
     return lax.associative_scan(combine, as_interval(box), reverse, axis)
 
 
 @rule("dot_general", "conv_general_dilated")
-@_exact_on_integers
+@exact_on_integers
 def _bilinear(equation: JaxprEqn, a: Any, b: Any) -> Interval:
     name, layout = equation.primitive.name, equation.params["dimension_numbers"]
-    if not is_float(equation.outvars[0].aval.dtype):
-        raise unsupported(name, "its operands are integers that vary over the box; convert them to floats")
+    result = result_types(equation)[0]
     summed = layout[0][1] if name == "dot_general" else layout.rhs_spec[1:]
-    dtype = working_dtype(equation.outvars[0].aval.dtype, a.dtype, b.dtype)
+    dtype = working_dtype(result.dtype, a.dtype, b.dtype)
     exact = {**equation.params, "precision": (lax.Precision.HIGHEST,) * 2, "preferred_element_type": dtype}
 
     def real(operand: Any) -> Any:
@@ -125,4 +119,8 @@ def _bilinear(equation: JaxprEqn, a: Any, b: Any) -> Interval:
         return between(cast_toward(box.lower, dtype, -jnp.inf), cast_toward(box.upper, dtype, jnp.inf))
 
     product = functools.partial(equation.primitive.bind, **exact)
-    return bilinear(product, real(a), real(b), math.prod(b.shape[axis] for axis in summed))
+    box = bilinear(product, real(a), real(b), math.prod(b.shape[axis] for axis in summed))
+    if is_float(result.dtype):
+        return box
+    whole = between(jnp.ceil(box.lower), jnp.floor(box.upper))
+    return jax.tree.map(lambda end: (end > 0 if result.dtype == bool else end).astype(result.dtype), whole)
