@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,22 @@ from numpyro import handlers
 from numpyro.infer import TraceMeanField_ELBO
 
 from tuq.checks import require, require_count
+from tuq.models import nuts
 from tuq.models.ensemble import Members, Mixture
 from tuq.models.examples import Examples
 from tuq.models.network import Network, Variables
+from tuq.models.tasks import Regression
 
 _NOISE_WINDOWS = 2**16
+_WATCHED_ROWS = 64
+
+
+class Sampled(NamedTuple):
+    """Networks that NUTS drew, stacked on their first axis, and how well its chains mixed."""
+
+    variables: Variables
+    diagnostics: nuts.Diagnostics
+    calibration: None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +41,20 @@ class BNN(Mixture):
     mean-field network learns nothing from a small table; the default tempers it. The noise, or the softmax's
     temperature, is fitted to held-out rows.
 
+    ``inference="nuts"`` samples the untempered posterior under the same prior instead, and reports R-hat, effective
+    sample size and divergences in ``state.learned.diagnostics``. It holds out no rows, calibrates nothing and reads
+    neither ``training`` nor ``prior_weight``. Dropout is off and batch statistics stay at their starting values. Every
+    step passes over all the rows, so it suits small tables.
+
     Attributes:
         draws: How many networks from the posterior make up a prediction.
         prior_scale: A weight's prior deviation is ``prior_scale`` / √fan-in, and a bias's is ``prior_scale``.
         prior_weight: The weight of the prior against the data.
+        inference: ``"variational"`` or ``"nuts"``.
+        chains: How many chains NUTS runs, each from its own start.
+        warmup: The steps in which a chain tunes itself.
+        samples: The steps of each chain after that. ``draws`` of them, evenly spaced, are kept.
+        tree_depth: A step takes fewer than 2 ** ``tree_depth`` gradients.
 
     >>> import jax, numpy as np, tuq
     >>> x = np.linspace(-1, 1, 100)
@@ -46,14 +67,29 @@ class BNN(Mixture):
     draws: int = 32
     prior_scale: float = 2.0
     prior_weight: float = 0.1
+    inference: Literal["variational", "nuts"] = "variational"
+    chains: int = 4
+    warmup: int = 150
+    samples: int = 150
+    tree_depth: int = 7
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count(self.draws, "draws")
+        for name, least in {"draws": 1, "chains": 1, "warmup": 1, "samples": 4, "tree_depth": 1}.items():
+            require_count(getattr(self, name), name, least)
+        if self.inference not in ("variational", "nuts"):
+            raise ValueError(f"inference must be 'variational' or 'nuts', but is {self.inference!r}")
+        if self.inference == "nuts" and self.draws > self.chains * self.samples:
+            raise ValueError(
+                f"draws must not exceed chains · samples = {self.chains * self.samples}, but is {self.draws}"
+            )
         for name in ("prior_scale", "prior_weight"):
             require(0 < getattr(self, name) < math.inf, f"{name} must be positive", **{name: getattr(self, name)})
 
-    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Members:
+    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Members | Sampled:
+        return (self._sample if self.inference == "nuts" else self._approximate)(key, network, examples)
+
+    def _approximate(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Members:
         start_key, noise_key, training_key, draw_key = jax.random.split(key, 4)
         variables = dict(network.init(start_key, examples.x[:1]))
         start, unravel = ravel_pytree(variables["params"])
@@ -92,6 +128,29 @@ class BNN(Mixture):
         members = jax.vmap(with_weights, (None, 0))(posterior, draws)
         x, y, weights = examples.held_out()
         return Members(members, self.task.calibrate(self.read(Members(members, None), network, x).mean(1), y, weights))
+
+    def _sample(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Sampled:
+        start_key, spread_key, chain_key = jax.random.split(key, 3)
+        variables = dict(network.init(start_key, examples.x[:1]))
+        prior, unravel = self._prior(variables["params"]), ravel_pytree(variables["params"])[1]
+        places = jnp.arange(len(examples.x))
+        x, y = examples.at(places)
+
+        def at(z: Array) -> Variables:
+            """The network whose weights lie ``z`` prior deviations from the prior's centre."""
+            return {**variables, "params": unravel(prior.loc + prior.scale * z)}
+
+        def log_likelihood(z: Array) -> Array:
+            return self.task.log_likelihood(network.evaluate(at(z), x), y).sum(where=places < examples.count)
+
+        def watch(z: Array) -> Array:
+            outputs = network.evaluate(at(z), x[:_WATCHED_ROWS])
+            return outputs if isinstance(self.task, Regression) else jax.nn.log_softmax(outputs)
+
+        starts = 0.3 * jax.random.normal(spread_key, (self.chains, *prior.batch_shape))
+        lengths = {name: getattr(self, name) for name in ("warmup", "samples", "tree_depth", "draws")}
+        draws, diagnostics = nuts.sample(chain_key, log_likelihood, watch, starts, **lengths)
+        return Sampled(jax.vmap(at)(draws), diagnostics)
 
     def _prior(self, params: Any) -> dist.Normal:
         """Kernels are centred on zero. Biases, scales and the like are centred on their starting values."""

@@ -1,8 +1,8 @@
-"""Interval neural networks whose width is epistemic."""
+"""Interval neural networks: one whose width is epistemic, and the published one."""
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,10 @@ from tuq.checks import require, require_count
 from tuq.intervals.interval import Interval
 from tuq.measures.imprecise import IntervalLogits, IntervalNormal
 from tuq.models.box import Box, Features, normal_equations
+from tuq.models.covering import Covered, cover, covering_prediction
 from tuq.models.examples import Examples
 from tuq.models.model import NetworkModel, State
-from tuq.models.network import Network, Variables
+from tuq.models.network import MLP, Network, Variables
 from tuq.models.scaling import Scaler
 from tuq.models.tasks import Regression
 
@@ -38,10 +39,17 @@ class INN(NetworkModel):
     The width follows the number of rows near an input, and in regression the noise's deviation too. It does not try
     to cover the labels, so it shrinks as rows are added.
 
+    ``design="covering"`` is the published network of Oala et al. instead. Every weight of the point network gets an
+    interval around it, trained on (y − upper)₊² + (lower − y)₊² + β·(upper − lower). That width follows the noise and
+    does not shrink as rows are added. Its default backbone is ``MLP()``, as enclosures of ``waves`` jump.
+
     Attributes:
         deviations: The half-width, in posterior deviations of the interval layer's output. At the default, the
             interval holds the true regression function at about nine points in ten.
         waves: The number of random features. More tell inputs apart better, at a cost that grows with the square.
+        design: ``"box"``, which reads ``deviations`` and ``waves``, or ``"covering"``, which reads ``tightness``.
+        tightness: β, in units of the point network's held-out root-mean-square error. Under normal noise, the default
+            is least in loss for an interval that covers nine labels in ten.
 
     >>> import jax, numpy as np, tuq
     >>> x = np.linspace(0, 1, 100)
@@ -54,18 +62,26 @@ class INN(NetworkModel):
 
     deviations: float = 1.645
     waves: int = 512
+    design: Literal["box", "covering"] = "box"
+    tightness: float = 0.04
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count(self.waves, "waves")
         require(0 < self.deviations < math.inf, "deviations must be positive", deviations=self.deviations)
+        require(0 < self.tightness < math.inf, "tightness must be positive", tightness=self.tightness)
+        if self.design not in ("box", "covering"):
+            raise ValueError(f"design must be 'box' or 'covering', but is {self.design!r}")
 
-    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Boxed:
+    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Boxed | Covered:
         training_key, feature_key = jax.random.split(key)
         variables = self.train_network(training_key, network, examples, self.task)
         held_x, held_y, held = examples.held_out()
         held_outputs = network.evaluate(variables, held_x)
         calibration = self.task.calibrate(held_outputs, held_y, held)
+        if self.design == "covering":
+            settings: dict[str, Any] = {"task": self.task, "training": self.training, "tightness": self.tightness}
+            return cover(feature_key, network, examples, variables, calibration, **settings)
         sample, _ = examples.at(jnp.arange(_ROWS_FOR_SCALING))
         features = Features.of(feature_key, _outputs_and_groups(network, variables, sample)[1], self.waves)
         noise = jnp.sqrt(jnp.average(self._location_and_noise(held_outputs, calibration)[1] ** 2, 0, held))
@@ -86,19 +102,28 @@ class INN(NetworkModel):
             radius *= jnp.sqrt(1 - jnp.average(leverage, 1, held))
         return Boxed(variables, calibration, features, Box(boxes.axes, centre, radius))
 
-    def read(self, learned: Boxed, network: Network, x: Array) -> tuple[Array, Interval]:
+    def read(self, learned: Boxed | Covered, network: Network, x: Array) -> tuple[Array, Interval]:
+        if isinstance(learned, Covered):
+            return network.evaluate(learned.variables, x), learned.enclose(network, x)
         outputs, groups = _outputs_and_groups(network, learned.variables, x)
         return outputs, jax.vmap(Box.__call__, (0, None), 1)(learned.boxes, learned.features(groups))
 
     def interpret(self, state: State, readings: tuple[Array, Interval]) -> IntervalNormal | IntervalLogits:
         outputs, offset = readings
         centre: Any = self.task.mixture(outputs[None], state.learned.calibration, state.y_scaler)
+        if self.design == "covering":
+            unit = state.y_scaler.unit if isinstance(self.task, Regression) else state.learned.calibration
+            return covering_prediction(centre, *readings, unit)
         if not isinstance(self.task, Regression):
             return IntervalLogits(centre, jnp.broadcast_to(offset.radius, outputs.shape))
         shift, half_width = (
             (state.y_scaler.unit * v).reshape(centre.mean.shape) for v in (offset.midpoint, offset.radius)
         )
         return IntervalNormal(centre.shifted(shift), half_width)
+
+    def _network(self, outputs: int) -> Network:
+        plain = self.design == "covering" and self.backbone is None
+        return Network(MLP(), outputs) if plain else super()._network(outputs)
 
     def _location_and_noise(self, outputs: Array, calibration: Any) -> tuple[Array, Array]:
         """For each row and box, the point network's value and the noise's deviation, in standard units."""
