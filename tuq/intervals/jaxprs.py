@@ -7,8 +7,19 @@ from typing import Any
 import jax
 from jax.extend.core import JaxprEqn, Literal
 
+from tuq.intervals.expansions import expansion
+
 # Primitives that only call a jaxpr. A custom derivative does not change the function's value.
-CALLS = {"jit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint", "custom_vmap_call"}
+CALLS = {
+    "jit",
+    "closed_call",
+    "core_call",
+    "eval_jaxpr",
+    "remat2",
+    "checkpoint",
+    "custom_vmap_call",
+    "xla_metadata_call",
+}
 CUSTOM_DERIVATIVES = {"custom_jvp_call", "custom_vjp_call"}
 
 
@@ -32,6 +43,8 @@ def walk(
         if equation.primitive.name in CALLS | CUSTOM_DERIVATIVES:
             body = next(equation.params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in equation.params)
             results: Sequence[Any] = walk(body, operands, step, constant)
+        elif (expanded := expansion(equation)) is not None:
+            results = walk(expanded, operands, step, constant)
         else:
             results = step(equation, operands)
         values.update(zip(equation.outvars, results, strict=True))

@@ -18,7 +18,14 @@ from tuq.intervals.jaxprs import CUSTOM_DERIVATIVES, bind, walk
 from tuq.intervals.rounding import is_float
 
 _STEPS = {"floor", "ceil", "round", "sign"}
-_OPAQUE = {"stop_gradient", "while", "reduce_precision", "bitcast_convert_type", *CUSTOM_DERIVATIVES}
+_OPAQUE = {
+    "call_hi_primitive",
+    "stop_gradient",
+    "while",
+    "reduce_precision",
+    "bitcast_convert_type",
+    *CUSTOM_DERIVATIVES,
+}
 _BREAKS: dict[str, Callable[..., Array]] = {
     "rem": lambda a, b: jnp.trunc(a / b),
     "atan2": lambda y, x: (x <= 0) & (y == 0),

@@ -34,7 +34,10 @@ def by_monotonicity(node: Node) -> Any:
         return jax.jvp(lambda x: formula(x, given), (x,), (jnp.ones_like(x),))[1]
 
     box, given, largest = variable.value, [other.value for other in others], jnp.finfo(node.value.dtype).max
-    slope = as_interval(enclose(derivative, box, given))
+    try:
+        slope = as_interval(enclose(derivative, box, given))
+    except NotImplementedError:  # The derivative needs a primitive that has no rule.
+        return node.value
     ends = jnp.stack([box.lower, box.upper])
     at_ends = jax.vmap(lambda end: enclose(formula, end, given))(between(ends.clip(max=largest), ends.clip(-largest)))
     monotone = ((slope.lower >= 0) | (slope.upper <= 0)) & jnp.isfinite(slope.lower) & jnp.isfinite(slope.upper)
