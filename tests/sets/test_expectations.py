@@ -98,12 +98,6 @@ def test_sums_and_products_of_normals():
     assert product[0].width < 6
 
 
-def test_samples_give_their_own_mean():
-    values = np.random.default_rng(0).normal(size=7)
-    bounds = tuq.expectation(PBox.from_samples(values), jnp.cos)
-    np.testing.assert_allclose([bounds.lower, bounds.upper], np.cos(values).mean(), atol=1e-5)
-
-
 def test_jit_vmap_and_grad_through_the_box_and_the_function():
     def upper(mean, centre):
         return tuq.expectation(normals((mean, mean + 1), (1, 1)), lambda x: x * x - 2 * centre * x).upper
@@ -119,7 +113,7 @@ def test_jit_vmap_and_grad_through_the_box_and_the_function():
     np.testing.assert_allclose(np.transpose(slopes), truth, rtol=0.01, atol=0.01)
 
 
-def test_a_function_that_changed_is_traced_again():
+def test_samples_give_their_own_mean_of_the_function_as_it_is_now():
     pbox, scales = PBox.from_samples([1.0, 3.0]), [1.0]
 
     def f(x):
@@ -127,7 +121,7 @@ def test_a_function_that_changed_is_traced_again():
 
     assert tuq.expectation(pbox, f).contains(2)
     scales.append(5.0)
-    assert tuq.expectation(pbox, f).contains(10)
+    assert_tight(tuq.expectation(pbox, f), 10, 10, 1e-4)
 
 
 def test_one_call_serves_the_other_models():

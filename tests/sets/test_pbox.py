@@ -31,7 +31,7 @@ def assert_encloses(bounds, lower, upper, slack=1e-5):
         (dist.Gamma(3.0, 2.0), stats.gamma(3, scale=0.5)),
         (dist.Beta(2.0, 5.0), stats.beta(2, 5)),
         (dist.StudentT(4.0), stats.t(4)),
-        (dist.Poisson(3.0), stats.poisson(3)),
+        (dist.NegativeBinomial2(2.0, 3.0), stats.nbinom(3, 0.6)),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -40,7 +40,7 @@ def test_quantiles_and_cdfs_enclose_scipy(ours, theirs):
     bounds = pbox.quantile(LEVELS)
     assert bounds.contains(truth)[1:].all()
     np.testing.assert_allclose([bounds.lower[3:7], bounds.upper[3:7]], [truth[3:7]] * 2, rtol=2e-3, atol=2e-3)
-    x = truth.astype("float32")
+    x = (truth * 1.1).astype("float32")
     assert_encloses(pbox.cdf(x), theirs.cdf(x.astype(float)), theirs.cdf(x.astype(float)), 1e-3)
 
 

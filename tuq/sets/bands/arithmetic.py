@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from tuq.intervals.interval import Interval, between
 from tuq.sets.bands.band import LEFT, RIGHT, Band, Levels, cut, even, outward
@@ -31,7 +31,7 @@ def combine(x: Band, y: Band, batch: tuple[int, ...], operation: str, independen
     def left(first: Interval, second: Interval, first_core: Interval, second_core: Interval) -> Array:
         least = least_product if multiply else _least_sum
         if independent:
-            body = every_nth(least(first[..., :, None], second[..., None, :]))
+            body = _all_pairs(first, second, least)
         else:
             body = _left_of_product(first, second) if multiply else _convolve(first.lower, second.lower, _plus)
         step = np.clip(np.arange(len(tails)) - OCTAVES, 0, steps - 1)
@@ -71,14 +71,27 @@ def _plus(a: Array, b: Array) -> Array:
 def _times(a: Array, b: Array) -> Array:
     """a·b with 0·∞ = 0, and no derivative where it is infinite."""
     known = jnp.isfinite(a) & jnp.isfinite(b)
-    infinite = jax.lax.stop_gradient(jnp.where((a == 0) | (b == 0), 0, a * b))
+    infinite = lax.stop_gradient(jnp.where((a == 0) | (b == 0), 0, a * b))
     return jnp.where(known, jnp.where(jnp.isfinite(a), a, 0) * jnp.where(jnp.isfinite(b), b, 0), infinite)
 
 
 def _convolve(a: Array, b: Array, operation: Operation) -> Array:
     """max over i + j = k of operation(a[i], b[j]), for each k."""
-    shift = jnp.arange(a.shape[-1]) - jnp.arange(a.shape[-1])[:, None]
-    return jnp.where(shift >= 0, operation(a[..., None], b[..., jnp.maximum(shift, 0)]), -jnp.inf).max(-2)
+    steps = a.shape[-1]
+    padded, places = jnp.concatenate([b, b], -1), jnp.arange(steps)
+
+    def include(best: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
+        i, a_i = term
+        values = operation(a_i[..., None], lax.dynamic_slice_in_dim(padded, steps - i, steps, -1))
+        return jnp.where((places >= i) & (values > best), values, best), None
+
+    return lax.scan(include, jnp.full_like(a, -jnp.inf), (places, jnp.moveaxis(a, -1, 0)), unroll=4)[0]
+
+
+def _all_pairs(x: Interval, y: Interval, least: Callable[[Interval, Interval], Array]) -> Array:
+    """The left ends under independence. A batch goes row by row, for each row has steps² pairs."""
+    rows = jax.tree.map(lambda ends: ends.reshape(-1, ends.shape[-1]), (x, y))
+    return lax.map(lambda row: every_nth(least(row[0][:, None], row[1][None, :])), rows).reshape(x.shape)
 
 
 def _left_of_product(x: Interval, y: Interval) -> Array:

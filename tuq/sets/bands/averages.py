@@ -98,7 +98,7 @@ def _depth(knots: Levels) -> Array:
 def _sum_down(terms: Array) -> Array:
     """A number under the sum of the last axis. Adding in pairs keeps the allowance for rounding small."""
     halvings = (terms.shape[-1] - 1).bit_length()
-    error = (halvings / 2 + 2) * jnp.finfo(terms.dtype).eps * lax.stop_gradient(jnp.abs(finite(terms))).sum(-1)
+    error = (halvings / 2 + 1) * jnp.finfo(terms.dtype).eps * lax.stop_gradient(jnp.abs(finite(terms))).sum(-1)
     terms = jnp.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, 2**halvings - terms.shape[-1])])
     for _ in range(halvings):
         terms = jnp.add(*jnp.split(terms, 2, -1))

@@ -48,7 +48,7 @@ class Curve:
         discrete = self.distribution.support.is_discrete
         inside = (x >= self.low if discrete else x > self.low) & (x < self.high) & jnp.isfinite(x)
         point = x if discrete else jnp.clip(self._outward(x, -side), self.low, self.high)
-        below = self.distribution.cdf(jnp.where(inside, point, interior(self.low, self.high)))
+        below = self._cdf(jnp.where(inside, point, interior(self.low, self.high)))
         below = jnp.where(inside & ~jnp.isnan(below), below, jnp.where(inside, x > 0, x >= self.high))
         levels = Levels(below, 1 - below)
         return levels.outward(side, jnp.where(inside, self._error(levels), 0))
@@ -59,7 +59,11 @@ class Curve:
 
     def excess(self, x: Array, levels: Levels) -> Array:
         """F(x) − p."""
-        return self.distribution.cdf(x) - levels.below
+        return self._cdf(x) - levels.below
+
+    def _cdf(self, x: Array) -> Array:
+        """Some of NumPyro's discrete CDFs interpolate between whole numbers."""
+        return self.distribution.cdf(jnp.floor(x) if self.distribution.support.is_discrete else x)
 
     @property
     def _eps(self) -> float:
@@ -98,7 +102,7 @@ def batch_shape(distribution: Any, name: str) -> tuple[int, ...]:
         raise ValueError(f"{name} must be a NumPyro distribution of one number, but is {distribution!r}")
     try:
         # Inside vmap, batch_shape is out of date: ask the parameters.
-        shape = jax.eval_shape(_cdf, _unexpanded(distribution)).shape
+        shape = jax.eval_shape(_at_zero, _unexpanded(distribution)).shape
     except NotImplementedError:
         raise ValueError(f"{name} needs a cdf, but NumPyro's {type(distribution).__name__} has none") from None
     return distribution.batch_shape if isinstance(distribution, dist.ExpandedDistribution) else shape
@@ -120,18 +124,17 @@ def as_curve(distribution: Any, batch: tuple[int, ...]) -> tuple[Curve | Normals
         weights = distribution.mixing_distribution.probs if mixed else 1.0
         arrays = [spread(array, *extra).reshape(*batch, -1) for array in (weights, part.loc, part.scale)]
         return Normals(arrays[0] / arrays[0].sum(-1, keepdims=True), *arrays[1:]), valid
-    low = spread(getattr(part.support, "lower_bound", -jnp.inf), *extra)
-    high = spread(getattr(part.support, "upper_bound", jnp.inf), *extra)
-    low, high = (low.min(-1), high.max(-1)) if mixed else (low, high)
+    low = spread(getattr(part.support, "lower_bound", -jnp.inf))
+    high = spread(getattr(part.support, "upper_bound", jnp.inf))
     share = spread(lax.stop_gradient(_inaccuracy(distribution, float(jnp.finfo(low.dtype).eps))))
     if not isinstance(distribution, dist.MixtureGeneral):
-        rank = jax.eval_shape(_cdf, distribution).ndim + len(extra)  # Later axes are a parameter's own.
+        rank = jax.eval_shape(_at_zero, distribution).ndim + len(extra)  # Later axes are a parameter's own.
         distribution = jax.tree.map(lambda leaf: spread(leaf, *extra, *jnp.shape(leaf)[rank:]), distribution)
     return Curve(distribution, low, high, share, _has_inverse(distribution)), valid & (low <= high)
 
 
 @jax.jit
-def _cdf(distribution: Any) -> Array:
+def _at_zero(distribution: Any) -> Array:
     return distribution.cdf(jnp.zeros(()))
 
 
@@ -141,6 +144,8 @@ def _unexpanded(distribution: Any) -> Any:
 
 def _has_inverse(distribution: Any) -> bool:
     if isinstance(distribution, dist.Gamma | dist.Beta | dist.StudentT):  # Theirs need TensorFlow Probability.
+        return False
+    if distribution.support.is_discrete:  # Theirs interpolate.
         return False
     try:
         jax.eval_shape(distribution.icdf, 0.5)

@@ -22,7 +22,7 @@ class Program:
     """A jaxpr that equals another traced from the same function to the same text, so that it compiles once."""
 
     jaxpr: core.Jaxpr = dataclasses.field(compare=False)
-    source: weakref.ref
+    source: weakref.ref = dataclasses.field(hash=False)
     text: str
 
 

@@ -8,13 +8,13 @@ from jaxtyping import Float
 
 from tuq.intervals.rounding import finite
 
-BITS, DOUBLINGS, ROW = 11, 6, 128
+BITS, DOUBLINGS, ROW = 11, 6, 32
 """The histogram has 2^BITS bins each time the distance from its centre doubles, and is summed in rows of ROW."""
 
 
 @jax.custom_jvp
 def every_nth(values: Float[Array, "*batch n n"]) -> Float[Array, "*batch n"]:
-    """Of the n² values, those of rank 0, n, 2n, …, each rounded down by at most an eighth of a step.
+    """Of the n² values, those of rank 0, n, 2n, …, each short by at most n / 4 ranks or ⅛ of the gap to the next.
 
     Each is the least value in the histogram bin that holds its rank. Where bins are too coarse, the values are sorted.
     """
@@ -39,7 +39,7 @@ def _select(square: Array) -> Array:
     through = (within + (jnp.cumsum(within[:, -1]) - within[:, -1])[:, None]).ravel()
     holding = jnp.searchsorted(through, ranks.astype("float32"), side="right")
     least = jnp.full(size, jnp.inf, values.dtype).at[bins].min(values, mode="promise_in_bounds")[holding]
-    crowded = ranks - (through[holding] - counts.ravel()[holding]) > steps // 8
+    crowded = (ranks - (through[holding] - counts.ravel()[holding]) > steps // 4) & jnp.isfinite(least)
 
     def unless_ties() -> Array:
         most = jnp.full(size, -jnp.inf, values.dtype).at[bins].max(values, mode="promise_in_bounds")[holding]
@@ -55,5 +55,5 @@ def _bins(values: Array, square: Array) -> Array:
     sample = jnp.sort(finite(square[np.ix_(quartiles, quartiles)]).ravel())
     offset = (values - sample[4]) * (1 / jnp.clip(sample[7] - sample[1], 1e-30, 1e30))
     bits = lax.bitcast_convert_type(1 + jnp.abs(offset).astype("float32"), "int32")
-    distance = jnp.clip((bits >> (23 - BITS)) - (127 << BITS), 0, (DOUBLINGS << BITS) - 1)
-    return (DOUBLINGS << BITS) + jnp.where(offset < 0, -1 - distance, distance)
+    distance = jnp.clip((bits >> (23 - BITS)) - (127 << BITS), 0, (DOUBLINGS << BITS) - 2) + jnp.isinf(values)
+    return ((DOUBLINGS << BITS) + jnp.where(offset < 0, -1 - distance, distance)).astype("uint32")

@@ -84,11 +84,11 @@ def confidence_band(data: Any, confidence: Any, support: Interval) -> Source:
     margin = jnp.sqrt((np.log(2) - jnp.log1p(-confidence)) / (2 * steps.left.shape[-1]))
     valid, *arrays = jnp.broadcast_arrays(valid & proper & inside, margin, support.lower, support.upper)
     steps = jax.tree.map(lambda ends: jnp.broadcast_to(ends, (*valid.shape, ends.shape[-1])), steps)
-    return Widened(steps, *arrays), valid
+    return Widened(steps, *(array.astype(float) for array in arrays)), valid
 
 
 def _sorted(values: Array) -> Array:
-    return jnp.sort(values) if is_traced(values) else jnp.asarray(np.sort(values))
+    return jnp.asarray(jnp.sort(values) if is_traced(values) else np.sort(values), float)
 
 
 @functools.partial(jax.jit, static_argnames="batch")
