@@ -1,7 +1,5 @@
 """Split conformal prediction on top of any total: intervals in regression, and sets in classification."""
 
-import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,20 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from tuq.checks import is_traced, nan_unless, require
+from tuq.checks import nan_unless, require
 from tuq.intervals.interval import Interval, between
-from tuq.measures.arguments import is_array, proper_share
+from tuq.measures.arguments import is_array
 from tuq.measures.calibration import for_each_target, positive, weights_for
 from tuq.measures.decomposition import Decomposition
 from tuq.measures.held_out import Rows, held_out_rows, read
 from tuq.measures.mixtures import of_class
+from tuq.measures.ranks import MOST_FIT_ROWS, conformal_bound, split_rows
 from tuq.measures.skew import Skew, fit_skew
-from tuq.measures.weights import Weights, weighted
-from tuq.pytrees import pytree, static
+from tuq.measures.weights import Weights, as_weights, weighted
+from tuq.pytrees import pytree, static, unchecked
 from tuq.sets.probabilities import surprise
-
-_FIT_SHARE, _MOST_FIT_ROWS = 0.25, 20_000
-_FEWEST_TO_SPLIT = 24
 
 
 @pytree
@@ -31,20 +27,25 @@ class Calibration:
     """What ``calibrate`` learned. It serves any coverage.
 
     Attributes:
-        weights: α₁ and α₂ of the total.
-        skew: In regression, the shape of the errors in units of √TU.
+        alphas: α₁ and α₂ of the total.
+        skew: In regression, the mode of the errors in units of √TU, and their scales below and above it.
         scores: The sorted conformal scores, with rows on the first axis.
         classes: How many classes there are, or 0 in regression.
         scaled: Whether the scores are relative to TU.
         total: Your own function from a prediction to its TU, which takes the place of the weights.
     """
 
-    weights: Weights
-    skew: Skew
+    alphas: tuple[Array, Array]
+    skew: tuple[Array, Array, Array]
     scores: Array
     classes: int = static()
     scaled: bool = static()
     total: Callable[[Any], Array] | None = static()
+
+    @property
+    def weights(self) -> Weights:
+        """α₁ and α₂ of the total."""
+        return unchecked(Weights, aleatoric=self.alphas[0], epistemic=self.alphas[1])
 
     def decompose(self, prediction: Any) -> Decomposition:
         """α₁·AU and α₂·EU, whose sum is the calibrated total."""
@@ -60,7 +61,8 @@ class Calibration:
         targets = self.scores.shape[1:]
         if mean.shape[mean.ndim - len(targets) :] != targets:
             raise ValueError(f"predictions must end in the targets' shape {targets}, but have shape {mean.shape}")
-        return _interval(mean, _total(prediction, parts, self.weights, self.total), self.skew, self._bound(coverage))
+        total = _total(prediction, parts, self.weights, self.total)
+        return _interval(mean, total, Skew(*self.skew), conformal_bound(self.scores, coverage))
 
     def prediction_set(self, prediction: Any, coverage: Any = 0.9, allow_empty: bool = True) -> Bool[Array, "..."]:
         """One boolean per class: sets that hold a new row's class with probability at least ``coverage``.
@@ -74,23 +76,13 @@ class Calibration:
         if mean.shape[-1:] != (self.classes,):
             raise ValueError(f"predictions must have {self.classes} classes last, but have shape {mean.shape}")
         total = _total(prediction, parts, self.weights, self.total) if self.scaled else None
-        return _prediction_set(mean, total, self._bound(coverage), allow_empty)
-
-    def _bound(self, coverage: Any) -> Array:
-        """The ⌈(n + 1)·coverage⌉-th least of the n scores."""
-        rank, count = _rank(len(self.scores), proper_share(coverage, "coverage")), len(self.scores)
-        if not is_traced(rank) and rank > count:
-            least = next(n for n in itertools.count(int(0.999 / (1 - coverage)) - 1) if _rank(n, coverage) <= n)
-            rows = next(n for n in itertools.count(least) if scoring_count(n) >= least)
-            more = f" ({rows} held-out rows where some of them fit the total)" if rows > least else ""
-            raise ValueError(f"too few rows: coverage {coverage:g} needs {least} scores{more}, but there are {count}")
-        return jnp.where(rank <= count, self.scores[jnp.clip(rank, 1, count).astype(int) - 1], jnp.nan)
+        return _prediction_set(mean, total, conformal_bound(self.scores, coverage), allow_empty)
 
 
 def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = False) -> Calibration:
     """Calibrate any model on its ``prediction`` for rows that it did not train on, which are on the first axis.
 
-    In regression a quarter of the rows fit the weights, as ``fit_weights`` does, and any skew of the noise. The others
+    In regression about a fifth of the rows fit the weights, as ``fit_weights`` does, and any skew of the noise. The others
     give the scores |y − mean| / √TU, so coverage holds for any number of rows that are exchangeable with the new ones.
     Each target is calibrated alone. In classification the score is −p(y), which gives the smallest sets. It does not
     depend on the weights, so every row serves both.
@@ -108,38 +100,17 @@ def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = F
     92.0 108.0
     """
     rows, rule = held_out_rows(prediction, y), total if callable(total) else None
-    if total is None or rule:
-        weights = Weights(1, 1) if rule or (is_array(prediction) and not rows.classifying) else None
-    else:
-        weights = weighted(Decomposition(jnp.ones(()), jnp.ones(())), total)
-        if weights.aleatoric.shape not in ((), rows.y.shape[1:]):
-            raise ValueError("weights that differ from row to row must come from a function of the prediction")
-        weights = total if isinstance(total, Weights) else Weights(*total)
-    totals = None if weights is None else _total(prediction, rows.parts, weights, rule)
-    count = len(rows.y)
-    scoring = count if rows.classifying or (symmetric and totals is not None) else scoring_count(count)
-    fitted, skew, scores = _calibrate(rows, totals, _scattered(count), count - scoring, symmetric)
-    classes = rows.mean.shape[-1] if rows.classifying else 0
-    return Calibration(weights or fitted, skew, scores, classes, total is not None or not classes, rule)
-
-
-def scoring_count(rows: int) -> int:
-    """How many of ``rows`` give scores. One short of a multiple of ten, they meet 80% and 90% without rounding up."""
-    if rows < _FEWEST_TO_SPLIT:
-        return rows
-    return min(10 * round((max(rows * (1 - _FIT_SHARE), rows - _MOST_FIT_ROWS) + 1) / 10) - 1, 10 * (rows // 10) - 1)
-
-
-def _scattered(count: int) -> np.ndarray:
-    """An order in which any first stretch is spread over all the rows, even if they are sorted."""
-    step = next(step for step in itertools.count(round(0.618 * count)) if math.gcd(step, count) == 1)
-    return np.arange(count) * step % count
-
-
-def _rank(count: int, coverage: Any) -> Any:
-    """⌈(count + 1)·coverage⌉, where the rounding of a coverage such as 0.9 adds no rank."""
-    numpy: Any = np if isinstance(coverage, float) else jnp
-    return numpy.ceil((count + 1) * coverage * (1 - 2 * numpy.finfo(numpy.result_type(coverage)).eps))
+    weights = None if total is None else as_weights((1, 1) if rule else total)
+    if weights and weights.aleatoric.shape not in ((), rows.y.shape[1:]):
+        raise ValueError("weights that differ from row to row must come from a function of the prediction")
+    totals = weights and _total(prediction, rows.parts, weights, rule)
+    fit, scoring = split_rows(len(rows.y))
+    if rows.classifying or (symmetric and (weights or is_array(prediction))):
+        fit, scoring = np.concatenate([fit, scoring])[: MOST_FIT_ROWS * rows.classifying], None
+    fitted, skew, scores = _calibrate(rows, totals, fit, scoring, symmetric)
+    weights, classes = weights or fitted, rows.mean.shape[-1] if rows.classifying else 0
+    alphas = weights.aleatoric, weights.epistemic
+    return Calibration(alphas, tuple(skew), scores, classes, total is not None or not classes, rule)
 
 
 def _total(prediction: Any, parts: Decomposition, weights: Weights, rule: Callable[[Any], Array] | None) -> Array:
@@ -153,22 +124,25 @@ def _total(prediction: Any, parts: Decomposition, weights: Weights, rule: Callab
     return nan_unless(valid, total).reshape(parts.aleatoric.shape)
 
 
-@jax.jit(static_argnums=(3, 4))
-def _calibrate(rows: Rows, total: Array | None, order: Array, fitting: int, symmetric: bool) -> tuple[Any, Skew, Array]:
+@jax.jit(static_argnums=4)
+def _calibrate(rows: Rows, total: Array | None, fit: Array, scoring: Array | None, symmetric: bool) -> tuple[Any, ...]:
+    """The weights where no ``total`` is given, the skew, and the scores of the rows ``scoring``, or of all."""
     weights, skew = Weights(1, 1), Skew.none(rows.y.shape[1:])
-    fit, rest = order[:fitting], order[fitting:]
+    if total is None and len(fit):
+        weights = weights_for(rows.at(fit))
     if rows.classifying:
-        weights = weights_for(rows.at(order[:_MOST_FIT_ROWS])) if total is None else weights
         scores = of_class(_class_scores(rows.mean, total), rows.y)
-        sound = ~jnp.isnan(scores).any()
     else:
-        if total is None:
-            weights = weights_for(rows.at(fit)) if fitting else weights
+        if total is None:  # A factor on both weights changes no interval, so every row may help to fit that.
+            factor = positive((rows.loss / positive(weighted(rows.parts, weights).total)).mean(0))
+            factor = jnp.minimum(factor, 1 / jnp.sqrt(jnp.finfo(factor.dtype).tiny))
+            weights = jax.tree.map(lambda alpha: factor * alpha, weights)
             total = weighted(rows.parts, weights).total
         errors = (rows.y - rows.mean) / jnp.sqrt(positive(total))
         skew = skew if symmetric else for_each_target(fit_skew, errors[fit])
-        scores, sound = skew.distance(errors[rest]), ~jnp.isnan(errors).any(0)
-    return weights, skew, jnp.where(sound, jnp.sort(scores, 0, stable=False), jnp.nan)
+        scores = skew.distance(errors)
+    kept = jnp.sort(scores if scoring is None else scores[scoring], 0, stable=False)
+    return weights, skew, jnp.where(jnp.isnan(scores).any(0), jnp.nan, kept)
 
 
 def _class_scores(probabilities: Array, total: Array | None) -> Array:

@@ -28,6 +28,10 @@ class Rows:
         """What TU should predict: the squared error, or −log p(y)."""
         return surprise(of_class(self.mean, self.y)) if self.classifying else (self.y - self.mean) ** 2
 
+    def decompose(self) -> Decomposition:
+        """AU and EU, so that the rows can stand for their prediction."""
+        return self.parts
+
     def at(self, indices: Any) -> "Rows":
         """These rows alone."""
         return jax.tree.map(lambda values: values[indices], self)

@@ -1,18 +1,18 @@
 """The shape of skewed noise, which makes a conformal interval asymmetric."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tuq.measures.calibration import positive
-from tuq.pytrees import pytree
 
 _FEWEST_ROWS = 15
-_EVIDENCE = 3.0  # In nats: about one symmetric sample in twenty-five has as much.
+_EVIDENCE = 5.0  # In nats. Few samples of symmetric noise have as much.
 
 
-@pytree
-class Skew:
+class Skew(NamedTuple):
     """Errors fall off from ``mode`` on the scale ``below`` to one side, and ``above`` to the other."""
 
     mode: Array

@@ -129,16 +129,22 @@ def weighted_total(parts: Any, weights: Any) -> Array:
 def weighted(parts: Any, weights: Any) -> Decomposition:
     """α₁·AU and α₂·EU."""
     parts = parts if isinstance(parts, Decomposition) else decompose(parts)
-    if not isinstance(weights, Weights):
-        if not is_array(weights) or jnp.asarray(weights).shape[:1] != (2,):
-            raise ValueError(f"weights must be Weights or a pair (aleatoric, epistemic), but is {weights!r}")
-        weights = Weights(*weights)
+    weights = as_weights(weights)
     aleatoric, epistemic = jnp.asarray(parts.aleatoric, float), jnp.asarray(parts.epistemic, float)
     valid = ~(aleatoric < 0) & ~(epistemic < 0)
     require(valid, "uncertainties must not be negative", aleatoric=aleatoric, epistemic=epistemic)
     return Decomposition(
         weights.aleatoric * nan_unless(valid, aleatoric), weights.epistemic * nan_unless(valid, epistemic)
     )
+
+
+def as_weights(weights: Any) -> Weights:
+    """Accept a pair in place of ``Weights``."""
+    if isinstance(weights, Weights):
+        return weights
+    if not is_array(weights) or not hasattr(weights, "__len__") or len(weights) != 2:
+        raise ValueError(f"weights must be Weights or a pair (aleatoric, epistemic), but is {weights!r}")
+    return Weights(*weights)
 
 
 def _meets_condition(aleatoric: Array, epistemic: Array) -> Array:
