@@ -40,11 +40,11 @@ def walk(
 
     for equation in jaxpr.eqns:
         operands = [read(atom) for atom in equation.invars]
-        if equation.primitive.name in CALLS | CUSTOM_DERIVATIVES:
+        if (expanded := expansion(equation)) is not None:
+            results: Sequence[Any] = walk(expanded, operands, step, constant)
+        elif equation.primitive.name in CALLS | CUSTOM_DERIVATIVES:
             body = next(equation.params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in equation.params)
-            results: Sequence[Any] = walk(body, operands, step, constant)
-        elif (expanded := expansion(equation)) is not None:
-            results = walk(expanded, operands, step, constant)
+            results = walk(body, operands, step, constant)
         else:
             results = step(equation, operands)
         values.update(zip(equation.outvars, results, strict=True))
