@@ -45,6 +45,16 @@ class Column:
             features = values.fillna(self.fill).to_numpy()[:, None] - self.shift
         return np.column_stack([features, missing]) if self.marks_missing else features
 
+    def remark(self, column: pd.Series) -> str:
+        """What ``encode`` does with the cells of ``column`` that it cannot use as they are."""
+        if self.kind == "category":
+            unseen, missing = column[label_codes(column, self.categories) < 0].dropna(), int(column.isna().sum())
+            said = [f"an unseen label in {name_cells(unseen)}"] if len(unseen) else []
+            said += [count(missing, "missing cell")] if missing else []
+            return f"{' and '.join(said)}, taken as none of the fitted labels" if said else ""
+        missing = int(finite_values(column).isna().sum())
+        return f"{count(missing, 'cell')} without a {self.kind}, filled with the fitted median" if missing else ""
+
 
 def plan_column(column: pd.Series, keep: bool) -> tuple[Column | None, str | None]:
     """The plan for ``column`` (None to leave it out), and what to tell the user (None for plain numbers)."""

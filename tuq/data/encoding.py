@@ -34,7 +34,14 @@ class Encoding:
         """A float32 row of features for every row of ``table``. Columns are found by name; others are ignored."""
         found = _find_apart(table, [column.name for column in self.columns], self.target)
         blocks = [column.encode(table.frame[name]) for column, name in zip(self.columns, found, strict=True)]
-        return np.concatenate(blocks, axis=1, dtype=np.float32)
+        with np.errstate(over="ignore"):  # Models refuse the infinity.
+            return np.concatenate(blocks, axis=1, dtype=np.float32)
+
+    def remarks(self, table: Table) -> list[str]:
+        """A line for each column in which ``features`` meets missing cells or unseen labels."""
+        found = _find_apart(table, [column.name for column in self.columns], self.target)
+        said = {name: column.remark(table.frame[name]) for column, name in zip(self.columns, found, strict=True)}
+        return [f"column {name!r}: {remark}" for name, remark in said.items() if remark]
 
     def examples(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """Features and targets of the rows that have a target: float64 values, or int32 places in ``classes``."""
@@ -78,7 +85,7 @@ def learn_encoding(
     if not values.count():
         raise ValueError(f"the target {target!r} is empty")
     task, reason = (task, "as asked") if task else _infer_task(values)
-    if task == "regression" and not columns.holds_numbers(values):
+    if task == "regression" and not (columns.holds_numbers(values) or pd.api.types.is_datetime64_any_dtype(values)):
         strays = values[columns.as_numbers(values).isna()].dropna()
         raise ValueError(f"regression needs numbers, but the target {target!r} has {name_cells(strays)}")
     known = _has_target(values, task)
@@ -128,6 +135,8 @@ def _classes(values: pd.Series) -> list[Label]:
 
 def _infer_task(values: pd.Series) -> tuple[str, str]:
     """The task, and the reason for it."""
+    if pd.api.types.is_datetime64_any_dtype(values):
+        return "regression", "since it is dates, counted in days (--task overrides this)"
     if not columns.holds_numbers(values):
         return "classification", "since it is text"
     counts = columns.finite_values(values).value_counts().sort_index()

@@ -1,0 +1,128 @@
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tuq
+from tuq.cli.main import main
+from tuq.data import table_fitting, table_model
+from tuq.data.holding_out import held_out_count, shortfall
+from tuq.data.target import Units, labelled
+
+SAVED = Path(__file__).parent / "saved"
+MODEL, ROWS = SAVED / "ensemble-1.tuq", SAVED / "rows.csv"
+
+
+@pytest.fixture
+def run(tmp_path, capsys, monkeypatch):
+    """Run a command in an empty folder. Gives what it printed, or the one line of its error."""
+    monkeypatch.chdir(tmp_path)
+    for command in ("fit", "predict"):
+        monkeypatch.setattr(f"tuq.cli.{command}.configure", lambda: None)
+
+    def run(*arguments):
+        status, printed = main(list(map(str, arguments))), capsys.readouterr()
+        run.said = printed.err
+        return printed.err.splitlines()[-1] if status else printed.out
+
+    return run
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.tuq")), ids=lambda path: path.stem)
+def test_models_from_earlier_processes_and_versions_predict_the_same(run, path):
+    expected = pd.read_csv(path.with_suffix(".csv")).replace("=1+1", "'=1+1")
+    pd.testing.assert_frame_equal(frame(run("predict", path, ROWS)), expected, rtol=1e-3, atol=1e-4)
+    assert "unseen label in 1 cell ('green' in data row 4)" in run.said
+    assert "column 'size': 1 cell without a number" in run.said
+
+
+def test_a_timestamp_keeps_its_precision_and_its_coverage(run, monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.uniform(size=3000)
+    table = pd.DataFrame({"x": x, "time": 1.7e9 + 20 * x + random.normal(0, 0.5, 3000)})
+    table[:1500].to_csv("old.csv", index=False)
+    table[1500:].to_csv("new.csv", index=False)
+    quality = run("fit", "old.csv", "--target", "time", "--out", "model.tuq")
+    assert 0.4 < float(quality.split("RMSE")[1].split()[0]) < 0.6
+    monkeypatch.setattr(table_model, "_ROWS_PER_BLOCK", 256)
+    monkeypatch.setattr(table_model, "_FEATURES_PER_CHUNK", 600)
+    results, truth = frame(run("predict", "model.tuq", "new.csv", "--coverage", "80%")), table.time[1500:].to_numpy()
+    assert list(results) == ["prediction", "aleatoric", "epistemic", "total", "lower", "upper"]
+    assert np.abs(results.prediction - 1.7e9 - 20 * x[1500:]).max() < 0.4
+    assert results.total.mean() == pytest.approx(0.25, rel=0.3)
+    assert np.mean((results.lower <= truth) & (truth <= results.upper)) == pytest.approx(0.8, abs=0.07)
+
+
+def test_a_small_table_says_how_many_rows_the_coverage_needs(run):
+    Path("few.data").write_text("".join(f"{10 * (row % 2 + 1)} {row % 2 + row / 100} {row % 3}\n" for row in range(12)))
+    assert "Accuracy" in run("fit", "few.data", "--target", 1, "--out", "model.tuq")
+    assert "at least 27 rows" in run.said
+    assert "at least 27 rows; this one allows --coverage 0.8" in run("predict", "model.tuq", "few.data")
+    results = frame(run("predict", "model.tuq", "few.data", "--coverage", 0.8))
+    assert set(results.prediction) == {10, 20}
+    assert all(str(row.prediction) in row.prediction_set for row in results.itertuples())
+    Path("moved.data").write_text("0.5 1\n0.7 2\n")
+    assert "matched by place" in run("predict", "model.tuq", "moved.data", "--coverage", 0.8)
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.9, 0.95, 0.99])
+def test_the_rows_that_are_asked_for_are_the_fewest_that_suffice(coverage):
+    rows = int(shortfall(0, coverage, True).split("at least ")[1].split()[0])
+    for held, suffices in ((held_out_count(rows), True), (held_out_count(rows - 1), False)):
+        assert (held / (held + 1) >= coverage) == suffices
+
+
+def test_other_spellings_of_a_table_give_the_same_predictions(run):
+    text = "\ufeffNew rows\r\n\r\nNote; COLOUR ;Size\r\na;red;-1,25\r\n;;\r\nb;blue;0,1\r\nc;red;1,5\r\nd;green;\r\n"
+    Path("messy.csv").write_bytes(text.encode())
+    assert run("predict", MODEL, "messy.csv", "--report", "page.html") == run("predict", MODEL, ROWS)
+    assert "most epistemic" in Path("page.html").read_text()
+
+
+def test_a_row_beyond_float32_is_empty_and_named(run):
+    Path("far.csv").write_text("size,colour\n1,red\n1e300,red\n")
+    assert frame(run("predict", MODEL, "far.csv")).isna().sum(axis=1).tolist() == [0, 6]
+    assert "first data row 2" in run.said
+
+
+def test_errors_take_one_line(run, monkeypatch):
+    Path("table.csv").write_text("size,y\n" + "".join(f"{row}.5,{row}.25\n" for row in range(10)))
+    Path("short.tuq").write_bytes(MODEL.read_bytes()[:-30])
+    tuq.save("arrays.tuq", *tuq.load(MODEL))
+    assert "no column 'colour'" in run("predict", MODEL, "table.csv")
+    assert "cut short" in run("predict", "short.tuq", ROWS)
+    assert "not a model" in run("predict", ROWS, MODEL)
+    assert "knows no columns" in run("predict", "arrays.tuq", ROWS)
+    assert "never overwrites" in run("predict", "short.tuq", ROWS, "--out", "short.tuq")
+    assert "never overwrites" in run("fit", "table.csv", "--target", "y", "--out", "table.csv")
+    assert "rsnn predicts classes" in run("fit", "table.csv", "--target", "y", "--model", "rsnn")
+    assert "needs 6 rows" in run("fit", ROWS, "--target", "size")
+    monkeypatch.setattr(table_fitting, "MAX_FEATURE_CELLS", 9)
+    assert "a sample of the rows" in run("fit", "table.csv", "--target", "y")
+
+
+@pytest.mark.parametrize("y", [[1e-30, 2e-30, 4e-30], [1e25, 3e25, 9e25], [1e12, 1e12 + 1, 1e12 + 3], [5.0] * 3])
+def test_any_unit_survives_float32(y):
+    units = Units.of(np.array(y), dates=False)
+    seen = units.to_model(np.array(y)).astype(np.float32)
+    np.testing.assert_allclose(units.value(seen), y, rtol=0, atol=1e-6 * np.ptp(y))
+    np.testing.assert_allclose(units.variance(seen.var()), np.var(y), rtol=1e-5)
+
+
+def test_dates_and_mixed_labels_come_back_as_they_were():
+    units = Units.of(np.array([19723.0, 19724.5]), dates=True)
+    assert str(units.value(units.to_model(np.array([19724.5])))[0]) == "2024-01-02T12:00:00.000"
+    assert list(labelled(np.array([1, 0]), [1, "many"])) == ["many", "1"]
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, tuq.cli.main as m; m._parser(); print({'jax', 'numpy', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

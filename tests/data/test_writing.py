@@ -1,0 +1,34 @@
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from tuq.data.writing import require_format_for, write_results
+
+LABELS = ["=1+1", 'a, "b"\nc', "-1"]
+RESULTS = pd.DataFrame({"prediction": pd.Categorical(LABELS), "upper": [1.7e9 + 0.125, np.nan, np.inf]})
+READERS = {
+    "csv": pd.read_csv,
+    "tsv": lambda path: pd.read_csv(path, sep="\t"),
+    "xlsx": pd.read_excel,
+    "parquet": pd.read_parquet,
+    "npz": lambda path: pd.DataFrame(dict(np.load(path))),
+}
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_each_format_keeps_labels_and_numbers(suffix, tmp_path):
+    write_results(RESULTS, tmp_path / f"out.{suffix}")
+    found = READERS[suffix](tmp_path / f"out.{suffix}")
+    assert found.prediction.tolist() == ["'=1+1" if suffix.endswith("sv") else "=1+1", *LABELS[1:]]
+    np.testing.assert_array_equal(found.upper.astype(float), RESULTS.upper)
+
+
+def test_a_workbook_holds_no_formula(tmp_path):
+    write_results(RESULTS, tmp_path / "out.xlsx")
+    assert openpyxl.load_workbook(tmp_path / "out.xlsx").active["A2"].data_type == "s"
+
+
+def test_too_many_rows_for_a_sheet(tmp_path):
+    with pytest.raises(ValueError, match="a sheet holds 1,048,575 rows"):
+        require_format_for(tmp_path / "out.xlsx", 2**20)
