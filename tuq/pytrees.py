@@ -14,13 +14,13 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-def assign(value: T, **fields: Any) -> T:
+def assign(value: T, /, **fields: Any) -> T:
     """Set the fields of a frozen value. For constructors only."""
     vars(value).update(fields)
     return value
 
 
-def unchecked(cls: type[T], **fields: Any) -> T:
+def unchecked(cls: type[T], /, **fields: Any) -> T:
     """Build a value from fields that are known to be valid, skipping its constructor."""
     return assign(object.__new__(cls), **fields)
 

@@ -97,7 +97,7 @@ def test_the_weight_may_be_traced():
     def epistemic(weight):
         return tuq.decompose(weighted(model, weight).predict(state, x)).epistemic.mean()
 
-    assert jax.grad(epistemic)(0.5) == pytest.approx(-epistemic(0.0), rel=1e-5)
+    np.testing.assert_allclose(jax.grad(epistemic)(0.5), -epistemic(0.0), rtol=1e-5)
     assert np.isnan(jax.vmap(epistemic)(jnp.array([0.5, 1.5]))).tolist() == [False, True]
 
 

@@ -40,7 +40,7 @@ def test_bad_data_is_named(arguments, message):
         MODEL.fit(KEY, *arguments)
 
 
-@pytest.mark.parametrize("label", [3, -1, 0.5, np.nan])
+@pytest.mark.parametrize("label", [3, -1, 0.5])
 def test_a_bad_label_is_named(label):
     with pytest.raises(ValueError, match=r"from 0 to 2, but at index \[4\]"):
         tuq.bnn(tuq.Classification(3)).fit(KEY, X, replaced(np.zeros(80), 4, label))

@@ -26,7 +26,7 @@ def constant_predict(state, x):
 
 def test_the_exact_model_shows_the_dependence_that_theory_gives():
     scores = tuq.sweep(KEY, {"exact": tuq.bayesian_linear()}, LINE, GRID)["exact"]
-    noise = (np.array(GRID.noise) * np.std(LINE.y))[:, None] ** 2
+    noise = (np.array(GRID.noise) * float(LINE.y.std()))[:, None] ** 2
     np.testing.assert_allclose(scores.aleatoric.mean(-1), np.broadcast_to(noise, (2, 3)), rtol=0.1)
     np.testing.assert_allclose(scores.epistemic.mean(-1), noise * 2 / [4000, 2000, 400], rtol=0.15)
     found = tuq.dependence(scores)

@@ -3,7 +3,7 @@
 import argparse
 
 from tuq.cli import options as shared
-from tuq.cli.runtime import configure
+from tuq.cli.runtime import add_hosts, configure, join_hosts
 
 EXAMPLES = """
   tuq dependency table.csv --target price --out results
@@ -23,17 +23,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--noise-mean", type=float, metavar="M", help="regression noise's mean, in deviations (default: 0)"
     )
+    add_hosts(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     configure(device_per_core=True)
+    join_hosts(options)
     dataset = shared.load_dataset(options)
+
+    import jax
 
     from tuq.models.catalogue import named_models
     from tuq.report.dependency import dependency_report
     from tuq.sweeps.grid import Grid
 
-    shared.prepare_out(options.out, [options.table])
+    if jax.process_index() == 0:
+        shared.prepare_out(options.out, [options.table])
     levels = {name: getattr(options, name) for name in ("noise", "removed", "seeds", "noise_mean")}
     grid = Grid(**{name: value for name, value in levels.items() if value is not None})
     models = named_models(options.models, dataset.task)

@@ -1,5 +1,6 @@
 """JAX's settings for a run from the command line. The library itself changes none."""
 
+import argparse
 import contextlib
 import os
 
@@ -19,3 +20,29 @@ def configure(device_per_core: bool = False) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with contextlib.suppress(RuntimeError):  # Too late once a program that calls main() has used JAX.
             jax.config.update("jax_num_cpu_devices", cores or 1)
+
+
+def add_hosts(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that spread a run over several hosts."""
+    group = parser.add_argument_group("several hosts (run the same command on each)")
+    group.add_argument(
+        "--distributed", action="store_true", help="let JAX find the hosts, under Slurm, MPI or on a TPU pod"
+    )
+    group.add_argument(
+        "--coordinator", metavar="HOST:PORT", help="or name process 0's address, with the next two flags"
+    )
+    group.add_argument("--processes", type=int, metavar="N")
+    group.add_argument("--process-id", type=int, metavar="I", help="from 0")
+
+
+def join_hosts(options: argparse.Namespace) -> None:
+    """Connect to the other hosts, if the flags of ``add_hosts`` ask for it."""
+    import jax
+
+    given = (options.coordinator, options.processes, options.process_id)
+    if given != (None, None, None):
+        if None in given or not 0 <= options.process_id < options.processes:
+            raise ValueError("--coordinator, --processes and --process-id go together, with 0 ≤ process-id < processes")
+        jax.distributed.initialize(*given, coordinator_bind_address=given[0], cluster_detection_method="deactivate")
+    elif options.distributed:
+        jax.distributed.initialize()

@@ -47,7 +47,7 @@ def decompose(prediction: Any) -> Decomposition:
         return prediction.decompose()
     if isinstance(prediction, AnySet):
         return _decompose_set(prediction)
-    return decompose_members(distributions(prediction, "probabilities", axes=2))
+    return decompose_members(distributions(prediction, "probabilities", stacked=True))
 
 
 @jax.jit

@@ -1,0 +1,75 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tuq.cli.main import main
+
+RANDOM = np.random.default_rng(0)
+KINDS = np.arange(150) % 3
+BLOBS = pd.DataFrame(4 * np.eye(3)[KINDS] + RANDOM.normal(0, 0.3, (150, 3)), columns=list("abc"))
+BLOBS["Kind"] = np.array(["ash", "elm", "oak"])[KINDS]
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    BLOBS.to_csv("trees.csv", sep=";", decimal=",", index=False)
+    return "trees.csv"
+
+
+def test_dependency_on_a_users_table(table, capsys):
+    flags = "--target kind --out out --models BNN --noise 0,0.5 --removed 0 0.5 --seeds 2"
+    assert main(["dependency", table, *flags.split()]) == 0
+    printed = capsys.readouterr()
+    assert "classification among 3 classes" in printed.err and "8/8" in printed.err
+    assert "report.html" in printed.out
+    aleatoric = pd.read_csv("out/results.csv").groupby("noise")["aleatoric"].mean()
+    assert aleatoric[0] < 0.2 and aleatoric[0.5] > 0.6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("absent.csv --target y", "absent.csv: no such file"),
+        ("trees.csv --target kinds", "no column 'kinds'; the nearest are 'Kind'"),
+        ("trees.csv", "name the column to predict with --target"),
+        ("trees.csv --target kind --removed 0.99", "too few rows"),
+        ("trees.csv --target kind --noise 0 20", "noise is a share of the labels"),
+        ("trees.csv --target a --models crednn", "Classification"),
+        ("trees.csv --target a --out trees.csv/out", "cannot write"),
+        ("--target kind", "need a TABLE"),
+        ("--processes 2", "go together"),
+    ],
+)
+def test_bad_input_gets_one_line(table, capsys, arguments, message):
+    assert main(["dependency", *arguments.split()]) == 1
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith("tuq: error: ") and message in last
+
+
+def test_results_never_overwrite_the_table(table, capsys):
+    BLOBS.to_csv("results.csv", index=False)
+    assert main(["dependency", "results.csv", "--target", "kind", "--out", "."]) == 1
+    assert "never overwrites" in capsys.readouterr().err
+
+
+def test_ood_finds_a_distant_class(table):
+    assert main(["ood", table, "--target", "kind", "--out", "out", "--models", "inn", "--steps", "100"]) == 0
+    results = pd.read_csv("out/results.csv")
+    assert len(results) == 2 * 3 * 2
+    assert (results["auroc"] > 0.99).all()
+    assert (results.query("noise == 0")["accuracy"] == 1).all()
+
+
+def test_uci_uses_the_given_splits_and_counts_repeats(tmp_path):
+    x = RANDOM.normal(size=200)
+    rows = pd.DataFrame({"x": x, "y": x + RANDOM.normal(0, 0.5, 200)})
+    pd.concat([rows, rows[:10]]).to_csv(tmp_path / "line.csv", index=False)
+    np.savez(tmp_path / "test_indices.npz", line=np.arange(80).reshape(2, 40))
+    assert main(["uci", str(tmp_path), "--models", "ensemble", "--out", str(tmp_path / "out")]) == 0
+    assert pd.read_csv(tmp_path / "out/results.csv")["repeated"].tolist() == [0.25, 0]
+    (means,) = json.loads((tmp_path / "out/summary.json").read_text())["means"]
+    assert means["rmse"] == pytest.approx(0.5, rel=0.25)
+    assert means["nll"] == pytest.approx(np.log(0.5 * np.sqrt(2 * np.pi * np.e)), abs=0.25)

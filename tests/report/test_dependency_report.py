@@ -1,0 +1,117 @@
+import dataclasses
+import errno
+import json
+import os
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import tuq
+from tuq.cli.main import main
+from tuq.report.findings import findings
+from tuq.sweeps.store import Store
+
+X = np.random.default_rng(0).normal(size=(400, 1))
+DATA = tuq.Dataset("<b>x</b> $x$", "$\\broken$", tuq.Regression(), X, 2 * X[:, 0])
+GRID = tuq.Grid([0.1, 0.5], [0, 0.8], seeds=3)
+
+
+def own_model(spread=1.0):
+    """AU is the residual variance and EU falls with the rows alone."""
+
+    def fit(key, x, y, mask):
+        return jnp.var(y - 2 * x[:, 0], where=mask), spread / mask.sum()
+
+    return fit, lambda state, x: tuq.NormalMixture(2 * x.T + jnp.sqrt(state[1]) * jnp.array([[-1], [1]]), state[0])
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    out = tmp_path_factory.mktemp("report")
+    return out, tuq.dependency_report(DATA, {"=own": own_model()}, out, GRID)
+
+
+@pytest.fixture
+def copied(finished, tmp_path):
+    for name, content in contents(finished[0]).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    return tmp_path
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_files_hold_the_sweep(finished):
+    out, found = finished
+    table, summary = pd.read_csv(out / "results.csv"), json.loads((out / "summary.json").read_text())
+    assert len(table) == len(pd.read_csv(out / "reference.csv")) == GRID.size
+    np.testing.assert_allclose(table["epistemic"], 1 / table["removed"].map({0: 320, 0.8: 64}), rtol=1e-3)
+    np.testing.assert_allclose(table["total"], table["aleatoric"] + table["epistemic"], rtol=1e-5)
+    assert summary["format_version"] == 1 and summary["versions"]["jax"] and summary["device"]["platform"]
+    assert summary["models"]["=own"]["epistemic_leak"]["upper"] < 1e-4 < summary["reference"]["epistemic_leak"]["lower"]
+    assert "with both leaks under 10%, in =own" in found[0]
+    assert "EU by 5." in found[1]
+
+
+def test_the_page_is_self_contained_and_text_stays_text(finished):
+    out, _ = finished
+    page = (out / "report.html").read_text()
+    assert page.count('src="data:image/png') == page.count("src=") == len(list(out.glob("figures/*.pdf"))) == 3
+    assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page
+    assert set(pd.read_csv(out / "results.csv")["model"]) == {"'=own"}
+
+
+def test_a_stopped_sweep_goes_on_to_the_same_results(copied):
+    whole, blocks = (copied / "results.csv").read_bytes(), sorted(copied.glob("sweeps/*/cells-*.npz"))
+    for path in (*blocks[1::2], copied / "results.csv"):
+        path.unlink()
+    with pytest.raises(ValueError, match="run the same sweep again"):
+        Store.open(copied).results()
+    kept = [path.stat().st_mtime_ns for path in blocks[::2]]
+    tuq.dependency_report(DATA, {"=own": own_model()}, copied, GRID)
+    assert (copied / "results.csv").read_bytes() == whole
+    assert [path.stat().st_mtime_ns for path in blocks[::2]] == kept
+
+
+def test_another_model_under_the_same_name_is_not_mixed_in_and_loses_nothing(copied, caplog):
+    earlier, before = Store.open(copied).folder, pd.read_csv(copied / "results.csv")
+    with caplog.at_level("INFO", "tuq"):
+        tuq.dependency_report(DATA, {"=own": own_model(spread=2.0)}, copied, GRID)
+    assert "differs in: code_digest" in caplog.text
+    np.testing.assert_allclose(pd.read_csv(copied / "results.csv")["epistemic"], 2 * before["epistemic"], rtol=1e-3)
+    pd.testing.assert_frame_equal(pd.read_csv(earlier / "results.csv"), before)
+
+
+def test_a_full_disk_is_named_and_leaves_earlier_results_whole(copied, monkeypatch, capsys):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    before = contents(copied)
+    monkeypatch.setattr(os, "fsync", full)
+    assert main(["redraw", str(copied)]) == 1
+    assert "No space left on device" in capsys.readouterr().err
+    assert contents(copied) == before
+
+
+def test_a_report_is_redrawn_without_training(copied, capsys):
+    page = (copied / "report.html").read_bytes()
+    (copied / "report.html").unlink()
+    assert main(["redraw", str(copied)]) == 0
+    assert (copied / "report.html").read_bytes() == page
+    (copied / "summary.json").write_text('{"format_version": 2}')
+    assert main(["redraw", str(copied)]) == 1
+    assert "upgrade tuq" in capsys.readouterr().err
+
+
+def test_the_verdict_follows_the_results(finished):
+    results = Store.open(finished[0]).results()
+    own = results.scores["=own"]
+    diverged = np.arange(GRID.size).reshape(GRID.shape) == 0
+    swapped = own._replace(aleatoric=own.epistemic, epistemic=own.aleatoric, diverged=diverged)
+    found = findings(dataclasses.replace(results, scores={"swapped": swapped}))
+    assert "depend on each other in swapped" in found[0]
+    assert "1 of 12 cells diverged" in found[-1]

@@ -1,0 +1,84 @@
+"""A sweep on other devices and hosts than the tests' own."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import tuq
+from tuq.models.catalogue import named_models
+from tuq.sweeps.running import grid_runner
+from tuq.sweeps.store import Store
+
+SCRIPT = """
+import argparse, pathlib, jax, numpy as np, tuq
+from tuq.cli.runtime import add_hosts, join_hosts
+from tuq.sweeps.resuming import stored_sweep
+
+parser = argparse.ArgumentParser()
+parser.add_argument("out", type=pathlib.Path)
+add_hosts(parser)
+options = parser.parse_args()
+join_hosts(options)
+x = np.random.default_rng(0).normal(size=(200, 2))
+data = tuq.Dataset("plane", "y", tuq.Regression(), x, x.sum(1))
+models = {"exact": tuq.bayesian_linear()}
+stored_sweep(data, models, tuq.Grid([0.1, 0.2, 0.4], [0, 0.5, 0.75], seeds=3), 0, options.out)
+"""
+
+
+def start(out, devices, *flags):
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    return subprocess.Popen([sys.executable, "-c", SCRIPT, str(out), *flags], env=environment)
+
+
+def test_one_device_eight_devices_and_two_processes_agree(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        hosts = ["--coordinator", f"127.0.0.1:{server.getsockname()[1]}", "--processes", "2", "--process-id"]
+    runs = [start(tmp_path / "one", 1), start(tmp_path / "eight", 8)]
+    runs += [start(tmp_path / f"host{number}", 2, *hosts, str(number)) for number in range(2)]
+    try:
+        assert [run.wait(300) for run in runs] == [0] * 4
+    finally:
+        for run in runs:
+            run.kill()
+    assert not (tmp_path / "host1").exists()
+    folders = [next((tmp_path / name / "sweeps").iterdir()) for name in ("one", "eight", "host0")]
+    assert len({folder.name for folder in folders}) == 1
+    one, *others = (Store.open(folder).results().scores["exact"] for folder in folders)
+    for other in others:
+        np.testing.assert_allclose(other, one, rtol=1e-4, atol=1e-6)
+
+
+def whole_sweep(key):
+    x = np.linspace(0, 1, 60)
+    models = named_models(["ensemble", "contnn"], tuq.Regression(), backbone=tuq.MLP((4,)))
+    runner = grid_runner(key, models, tuq.Problem.split(tuq.Regression(), x, x), tuq.Grid([0], [0], seeds=2), block=2)
+    return runner.program(runner.shared, runner.at(np.arange(runner.size) % 2))
+
+
+def entropies(key):
+    return tuq.decompose(tuq.CredalSet.from_members(jax.random.dirichlet(key, np.ones(10), (5, 100))))
+
+
+def propagation(key):
+    weights = jax.random.normal(key, (8, 8))
+    return tuq.propagate(lambda x, w: jax.nn.softmax(jax.nn.gelu(x @ w)))(tuq.Interval(weights, weights + 1), weights)
+
+
+def pbox_expectations(key):
+    means = jax.random.normal(key, (10,))
+    return tuq.expectation(tuq.PBox.from_distributions(dist.Normal(means + 1), dist.Normal(means)), jax.numpy.sin)
+
+
+@pytest.mark.parametrize("function", [whole_sweep, entropies, propagation, pbox_expectations])
+def test_it_lowers_for_accelerators_with_no_call_to_the_host(function):
+    leaves = jax.jit(lambda key: jax.tree.leaves(function(key)))
+    exported = jax.export.export(leaves, platforms=["cuda", "tpu"])(jax.random.key(0))
+    assert exported.platforms == ("cuda", "tpu")
+    assert "callback" not in exported.mlir_module()
