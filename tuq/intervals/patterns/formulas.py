@@ -18,7 +18,7 @@ from tuq.intervals.graph import Node
 from tuq.intervals.interval import Interval, as_interval, between, choose, clipped, hull, meet
 from tuq.intervals.jaxprs import walk
 from tuq.intervals.rounding import down, is_float, up, with_finite_slopes
-from tuq.intervals.rules.arithmetic import add, divide, reciprocal, square, subtract
+from tuq.intervals.rules.arithmetic import add, divide, multiply, reciprocal, square, subtract
 from tuq.intervals.rules.elementary import monotone
 from tuq.intervals.rules.logic import at_least
 from tuq.intervals.rules.sums import log_add_exp, total
@@ -108,6 +108,11 @@ def _tanh_gelu(x: Array) -> Array:
     return x * lax.logistic(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
 
 
+def _tanh_slope(natural: Interval, a: Any, t: Any) -> Interval:
+    """a · (1 − t²), which JAX factors when it differentiates tanh."""
+    return meet(natural, multiply(a, subtract(jnp.ones((), natural.dtype), square(t))))
+
+
 def _softplus_slope(x: Array) -> Array:
     """The sigmoid, as JAX writes it when it differentiates softplus."""
     own, whole = (lax.select(jnp.isposinf(value), jnp.zeros_like(value), value) for value in (x, jax.nn.softplus(x)))
@@ -127,6 +132,7 @@ _FORMULAS: list[tuple[Callable[..., Array], Callable[..., Interval]]] = [
         lambda x: jax.nn.squareplus(x),
         _rising(lambda x: jnp.where(x < 0, 1 / (jnp.hypot(x / 2, 1) - x / 2), x / 2 + jnp.hypot(x / 2, 1))),
     ),
+    (lambda a, t: (a + a * t) * (1 - t), _tanh_slope),
     (lambda a, b: a / (a + b), _share),
     (lambda a, b: a / (b + jnp.abs(a)), _saturating(_soft_sign)),
     (lambda a, b: a / jnp.sqrt(b + a * a), _algebraic),
