@@ -61,7 +61,7 @@ def _peer_python(environment: str) -> Path:
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != pins.read_text():
         version, *packages = pins.read_text().splitlines()[0].split()[2:]
-        uv = [sys.executable, "-m", "uv", "--quiet", "--native-tls"]
+        uv = [sys.executable, "-m", "uv", "--quiet"]
         if conda := shutil.which("micromamba") or shutil.which("conda"):
             channel = ["--override-channels", "-c", "conda-forge"]
             create = [conda, "create", "-qyp", str(folder), *channel, f"python={version}", *packages]
