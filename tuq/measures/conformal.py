@@ -82,10 +82,10 @@ class Calibration:
 def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = False) -> Calibration:
     """Calibrate any model on its ``prediction`` for rows that it did not train on, which are on the first axis.
 
-    In regression about a fifth of the rows fit the weights, as ``fit_weights`` does, and any skew of the noise. The others
-    give the scores |y − mean| / √TU, so coverage holds for any number of rows that are exchangeable with the new ones.
-    Each target is calibrated alone. In classification the score is −p(y), which gives the smallest sets. It does not
-    depend on the weights, so every row serves both.
+    In regression about a fifth of the rows fit the weights, as ``fit_weights`` does, and any skew of the noise. The
+    others give the scores |y − mean| / √TU, so coverage holds in finite samples that are exchangeable with the new
+    rows. Each target is calibrated alone. In classification the score is −p(y), which gives the smallest sets. It does
+    not depend on the weights, so every row serves both.
 
     Args:
         prediction: A model's prediction, or an array of point predictions or class probabilities.

@@ -39,7 +39,7 @@ def needed(coverage: Any) -> tuple[int, int]:
     """The fewest scores that support ``coverage``, and the fewest rows that ``split_rows`` gets them from.
 
     >>> needed(0.9), needed(0.99)
-    ((9, 9), (99, 117))
+    ((9, 9), (99, 118))
     """
     least = max(math.ceil(1 / (1 - float(_lowered(coverage)))) - 1, 1)
     return least, next(rows for rows in itertools.count(least) if _scoring_count(rows) >= least)

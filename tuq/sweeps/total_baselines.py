@@ -1,0 +1,71 @@
+"""The published ways to a conformal interval, for comparison with tuq's."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from tuq.intervals.interval import Interval, between
+from tuq.measures import metrics
+from tuq.measures.calibration import positive
+from tuq.measures.held_out import Rows
+from tuq.measures.ranks import conformal_bound
+from tuq.models.examples import Examples
+from tuq.models.model import NetworkModel, State
+from tuq.models.network import Network, Variables
+
+
+@dataclasses.dataclass(frozen=True)
+class PlainNetwork(NetworkModel):
+    """One network for one target: of its mean by squared error, or of its ``quantiles`` by pinball loss."""
+
+    quantiles: tuple[float, ...] = ()
+
+    def outputs(self, y: Array) -> int:
+        return len(self.quantiles) or 1
+
+    def loss(self, outputs: Array, y: Array) -> Float[Array, ""]:
+        return self.score(outputs, y, jnp.ones(len(y)))
+
+    def score(self, outputs: Array, y: Array, weights: Array) -> Float[Array, ""]:
+        errors = y - outputs
+        losses = errors * (jnp.array(self.quantiles) - (errors < 0)) if self.quantiles else errors**2
+        return jnp.average(losses.mean(-1), weights=weights)
+
+    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Variables:
+        return self.train_network(key, network, examples, self)
+
+    def read(self, learned: Variables, network: Network, x: Array) -> Array:
+        return network.evaluate(learned, x)
+
+    def interpret(self, state: State, readings: Array) -> Float[Array, "rows outputs"]:
+        return state.y_scaler.mean + state.y_scaler.unit * readings
+
+
+def widened(held: Float[Array, "rows ends"], y: Array, new: Float[Array, "new ends"], coverage: float) -> Interval:
+    """Move both ends out by the conformal bound on how far ``y`` lies beyond them.
+
+    With two quantiles for ends this is Romano et al.'s conformalised quantile regression. With one point prediction it
+    is plain split conformal.
+    """
+    margin = conformal_bound(jnp.sort(jnp.maximum(held.min(1) - y, y - held.max(1))), coverage)
+    return between(jnp.minimum(new.min(1) - margin, new.mean(1)), jnp.maximum(new.max(1) + margin, new.mean(1)))
+
+
+def clear(held: Rows, new: Rows, coverage: float) -> Interval:
+    """CLEAR's half-width γ·(√AU + λ·√EU): γ is conformal, and λ has the least pinball loss on the same rows."""
+
+    def spread(rows: Rows, ratio: Array) -> Array:
+        return positive(jnp.sqrt(rows.parts.aleatoric) + ratio * jnp.sqrt(rows.parts.epistemic))
+
+    def interval(rows: Rows, ratio: Array, factor: Array) -> Interval:
+        return between(rows.mean - factor * spread(rows, ratio), rows.mean + factor * spread(rows, ratio))
+
+    def fitted(ratio: Array) -> tuple[Array, Array]:
+        factor = conformal_bound(jnp.sort(jnp.sqrt(held.loss) / spread(held, ratio)), coverage)
+        return factor, metrics.interval_score(interval(held, ratio, factor), held.y, coverage)
+
+    ratios = jnp.concatenate([jnp.linspace(0, 0.09, 10), jnp.logspace(-1, 2, 91)])
+    factors, losses = jax.lax.map(fitted, ratios)
+    return interval(new, ratios[losses.argmin()], factors[losses.argmin()])
