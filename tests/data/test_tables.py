@@ -135,3 +135,10 @@ def test_missing_and_oversized_files(read, tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MAX_BYTES", 10)
     with pytest.raises(ValueError, match="up to 2 GiB"):
         read(CLEAN)
+
+
+def test_full_width_digits_and_a_lone_unit(tmp_path):
+    (tmp_path / "table.csv").write_text("a,b,c\n,-,\n１．５,2,x²\n3,4,y\n5,6,y\n", encoding="utf-8")
+    table = read_table(tmp_path / "table.csv")
+    assert table.frame.to_dict("list") == {"a": [1.5, 3, 5], "b": [2, 4, 6], "c": ["x²", "y", "y"]}
+    assert "row of units" in table.notes[0]

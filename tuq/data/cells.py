@@ -24,8 +24,9 @@ _SHORT_DATE = rf"\d\d?(?:[-/.]\d\d?[-/.]\d{{4}}|/\d\d?/\d\d){_TIME}"
 
 
 def tidy(text: str) -> str:
-    """``text`` without padding, and with one spelling for each accent and space."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    """``text`` without padding, and with one spelling for each accent, space and full-width number."""
+    form = "NFKC" if re.fullmatch(r"[\d\s.,+\-．，＋－]+", text) else "NFC"
+    return " ".join(unicodedata.normalize(form, text).split())
 
 
 def is_number(text: str) -> bool:

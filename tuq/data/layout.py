@@ -65,7 +65,8 @@ def find_layout(rows: Rows, header: bool | None, skip: int | None) -> Layout:
     if not (_is_header(rows[top], [rows[index] for index in below], numeric) if header is None else header):
         return Layout(None, top, [*notes, "no header: columns are numbered from 1"])
     units = _pick(rows[below[0]], numeric) if below else []
-    if len(_words(units)) >= 2 and not any(map(is_number, rows[below[0]])):
+    alone = len(units) > 1 and len(_words(units)) == sum(map(bool, rows[below[0]]))
+    if (len(_words(units)) >= 2 or alone) and not any(map(is_number, rows[below[0]])):
         return Layout(rows[top], below[0] + 1, [*notes, f"passed over a row of units, {_quote(rows[below[0]])}"])
     return Layout(rows[top], top + 1, notes)
 

@@ -52,10 +52,10 @@ def unpack(node: Any, arrays: list[np.ndarray], given: Any = None, backbone: Any
         case {"own": name}:
             return _absent(field, name) if given is None else given
         case {"class": name, "fields": fields}:
-            givens = {key: getattr(given, key, None) for key in fields}
-            givens |= {} if backbone is None else {"backbone": backbone}
-            values = {key: unpack(item, arrays, givens[key], backbone, key) for key, item in fields.items()}
-            return _with_default_backbone(named(name)(**values))
+            parts = {key: getattr(given, key, None) for key in fields}
+            parts |= {} if backbone is None else {"backbone": backbone}
+            settings = {key: unpack(item, arrays, parts[key], backbone, key) for key, item in fields.items()}
+            return _with_default_backbone(named(name)(**settings))
     return node
 
 

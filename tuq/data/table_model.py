@@ -63,8 +63,7 @@ class TableModel:
             [self.encoding.features(Table(table.frame.iloc[rows * piece // pieces : rows * (piece + 1) // pieces]))]
             for piece in range(pieces)
         )
-        model, state, calibration = self.saved
-        answer = functools.partial(jax.jit(functools.partial(_answer, model, float(coverage))), state, calibration)
+        answer = functools.partial(self._program, float(coverage), self.saved.state, self.saved.calibration)
         prediction, (aleatoric, epistemic), region = over_blocks(answer, chunks, rows, _ROWS_PER_BLOCK)
         aleatoric, epistemic = map(self.units.variance, (aleatoric, epistemic))
         parts = {"aleatoric": aleatoric, "epistemic": epistemic, "total": aleatoric + epistemic}
@@ -83,6 +82,10 @@ class TableModel:
         """A line for each column of ``table`` that has missing cells or unseen labels."""
         self._require_same_places(table)
         return self.encoding.remarks(table)
+
+    @functools.cached_property
+    def _program(self) -> Any:
+        return jax.jit(functools.partial(_answer, self.saved.model), static_argnums=0)
 
     def _require_same_places(self, table: Table) -> None:
         """Without a header, leaving out the target would move the columns that follow it."""

@@ -47,7 +47,7 @@ class Units:
 
 def labelled(codes: np.ndarray, classes: list[Label]) -> pd.Categorical:
     """The label for each place in ``classes``, and a missing value for -1."""
-    labels = pd.Index(classes)
+    labels: Any = pd.Index(classes)
     return pd.Categorical.from_codes(codes, labels.map(str) if labels.dtype == object else labels)
 
 
@@ -62,4 +62,4 @@ def labelled_sets(bits: UInt8[np.ndarray, "rows bytes"], classes: list[Label]) -
     )
     rows = pa.Array.from_buffers(pa.binary(bits.shape[1]), len(bits), [None, pa.py_buffer(bits)]).dictionary_encode()
     members = (np.unpackbits(np.frombuffer(row, np.uint8)).nonzero() for row in rows.dictionary.to_pylist())
-    return pd.Categorical.from_codes(rows.indices.to_numpy(), [f"{{{', '.join(names[places])}}}" for places in members])
+    return labelled(rows.indices.to_numpy(), [f"{{{', '.join(names[places])}}}" for places in members])

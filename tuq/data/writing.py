@@ -46,7 +46,7 @@ def write_results(results: pd.DataFrame, path: Path | None) -> None:
             case ".parquet" | ".pq":
                 results.to_parquet(file, index=False)
             case ".npz":
-                columns: dict[str, Any] = {name: np.asarray(column) for name, column in results.items()}
+                columns: dict[str, Any] = {name: np.asarray(results[name]) for name in results.columns}
                 np.savez(file, **{name: a.astype(str) if a.dtype == object else a for name, a in columns.items()})
             case ".xlsx":
                 _write_sheet(results, file)
@@ -55,7 +55,7 @@ def write_results(results: pd.DataFrame, path: Path | None) -> None:
 
 
 def _write_text(results: pd.DataFrame, file: BinaryIO, separator: str) -> None:
-    labels = {name: column.map(as_text) for name, column in results.select_dtypes("category").items()}
+    labels = {name: results[name].map(as_text) for name in results.select_dtypes("category").columns}
     file.write(f"{separator.join(results.columns)}\n".encode())
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, batch_size=2**14)
     pyarrow.csv.write_csv(pa.Table.from_pandas(results.assign(**labels), preserve_index=False), file, options)
@@ -68,8 +68,10 @@ def _write_sheet(results: pd.DataFrame, file: BinaryIO) -> None:
     sheet = book.create_sheet("results")
 
     def cell(value: Any) -> Any:
-        if pd.isna(value) or not (isinstance(value, str) or value in (np.inf, -np.inf)):
-            return None if pd.isna(value) else value
+        if pd.isna(value):
+            return None
+        if not isinstance(value, str) and value not in (np.inf, -np.inf):
+            return value
         text = openpyxl.cell.WriteOnlyCell(sheet, openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
         text.data_type = "s"
         return text

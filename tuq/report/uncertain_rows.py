@@ -57,10 +57,11 @@ def _listed(rows: pd.DataFrame) -> list[dict[str, Any]]:
         is_measure = any(part in name for part in (*_MEANINGS, "total"))
         return number(float(value)) if is_measure else str(value)
 
-    columns = {
-        name.replace("_", " ").capitalize(): [text(name, value) for value in np.asarray(rows[name])] for name in rows
-    }
-    return pd.DataFrame(columns).to_dict("records")
+    columns = {name: np.asarray(rows[name]) for name in rows.columns}
+    return [
+        {name.replace("_", " ").capitalize(): text(name, values[place]) for name, values in columns.items()}
+        for place in range(len(rows))
+    ]
 
 
 def _overview(results: pd.DataFrame, tops: dict[str, pd.DataFrame]) -> Figure:
