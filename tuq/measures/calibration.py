@@ -64,12 +64,11 @@ def weights_for(rows: Rows) -> Weights:
     fit = _scale_for_surprise if rows.classifying else _scale_for_squares
 
     def one_target(loss: Array, aleatoric: Array, epistemic: Array) -> Weights:
-        unit = positive(loss.mean())
-
         def fitted(log_ratio: Array) -> tuple[Array, Array]:
-            # The floor bounds the say of a row that is wrong though its AU and EU are both zero.
-            total = (aleatoric + jnp.exp(log_ratio) * epistemic) / unit
-            return fit(loss / unit + 1e-12, jnp.maximum(total, 1e-9 * jnp.where(total.any(), total.mean(), 1e9)))
+            total = aleatoric + jnp.exp(log_ratio) * epistemic
+            # The floors bound the say of a row that is wrong though its AU and EU are both zero, or exactly right.
+            scale, score = fit(loss / _unit(loss) + 1e-12, jnp.maximum(total / _unit(total), 1e-9))
+            return scale * (_unit(loss) / _unit(total)), score
 
         log_ratio = posterior_mean(
             lambda at: fitted(at)[1] + (at / _RATIO_PRIOR) ** 2 / 2, -_WIDEST_RATIO, _WIDEST_RATIO
@@ -103,6 +102,10 @@ def posterior_mean(score: Callable[[Array], Array], lowest: float, highest: floa
 def positive(values: Array) -> Array:
     """``values``, kept from zero so that they can divide."""
     return jnp.maximum(values, jnp.finfo(values.dtype).tiny)
+
+
+def _unit(values: Array) -> Array:
+    return jnp.where(values.mean() == 0, 1, values.mean())
 
 
 def _scale_for_squares(squares: Array, total: Array) -> tuple[Array, Array]:

@@ -105,8 +105,10 @@ def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = F
         raise ValueError("weights that differ from row to row must come from a function of the prediction")
     totals = weights and _total(prediction, rows.parts, weights, rule)
     fit, scoring = split_rows(len(rows.y))
-    if rows.classifying or (symmetric and (weights or is_array(prediction))):
-        fit, scoring = np.concatenate([fit, scoring])[: MOST_FIT_ROWS * rows.classifying], None
+    if rows.classifying:
+        fit, scoring = np.concatenate([fit, scoring])[:MOST_FIT_ROWS], np.arange(len(rows.y))
+    elif symmetric and (weights or is_array(prediction)):
+        fit, scoring = fit[:0], np.arange(len(rows.y))
     fitted, skew, scores = _calibrate(rows, totals, fit, scoring, symmetric)
     weights, classes = weights or fitted, rows.mean.shape[-1] if rows.classifying else 0
     alphas = weights.aleatoric, weights.epistemic
@@ -125,8 +127,8 @@ def _total(prediction: Any, parts: Decomposition, weights: Weights, rule: Callab
 
 
 @jax.jit(static_argnums=4)
-def _calibrate(rows: Rows, total: Array | None, fit: Array, scoring: Array | None, symmetric: bool) -> tuple[Any, ...]:
-    """The weights where no ``total`` is given, the skew, and the scores of the rows ``scoring``, or of all."""
+def _calibrate(rows: Rows, total: Array | None, fit: Array, scoring: Array, symmetric: bool) -> tuple[Any, ...]:
+    """The weights where no ``total`` is given, the skew, and the scores of the rows ``scoring``."""
     weights, skew = Weights(1, 1), Skew.none(rows.y.shape[1:])
     if total is None and len(fit):
         weights = weights_for(rows.at(fit))
@@ -141,7 +143,7 @@ def _calibrate(rows: Rows, total: Array | None, fit: Array, scoring: Array | Non
         errors = (rows.y - rows.mean) / jnp.sqrt(positive(total))
         skew = skew if symmetric else for_each_target(fit_skew, errors[fit])
         scores = skew.distance(errors)
-    kept = jnp.sort(scores if scoring is None else scores[scoring], 0, stable=False)
+    kept = jnp.sort(scores[scoring], 0, stable=False)
     return weights, skew, jnp.where(jnp.isnan(scores).any(0), jnp.nan, kept)
 
 

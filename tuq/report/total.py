@@ -117,7 +117,7 @@ def _means(rows: pd.DataFrame) -> list[dict[str, str]]:
         return f"{value:.1%}" if math.isfinite(value) else "–"
 
     return [
-        {"Model": label(model), "Total": TOTALS[total]}
+        {"Model": label(str(model)), "Total": TOTALS[total]}
         | {name: number(means[metric]) for metric, name in _metrics(rows).items()}
         | {"Coverage": share(means["coverage"])}
         | {name.title(): percent(means[f"coverage_{name}"]) for name in _REGIONS}

@@ -29,11 +29,11 @@ Scores = dict[str, Any]
 class Trial(NamedTuple):
     """One fit's targets, with the ``held`` rows first and the test rows after, and regions of the test rows."""
 
-    y: Array
     held: int
+    coverage: float
+    y: Array
     scale: Array
     regions: dict[str, Array]
-    coverage: float
 
 
 def judge_all(predictions: Mapping[str, Any], sensitivity: Mapping[str, Weights], trial: Trial) -> dict[Any, Scores]:

@@ -75,7 +75,7 @@ def compare_totals(
         fits, errors = jax.lax.map(predict, levels)
         errors = errors if min(grid.shape[:2]) > 1 else {}
         sensitivity = {name: Weights.from_sensitivity(own.reshape(grid.shape[:2])) for name, own in errors.items()}
-        return jax.lax.map(lambda own: judge_all(own[0], sensitivity, Trial(own[1], held, *own[2:], coverage)), fits)
+        return jax.lax.map(lambda own: judge_all(own[0], sensitivity, Trial(held, coverage, *own[1:])), fits)
 
     numbers = np.arange(len(fit))
     scores = Runner(score, (key, problem), (numbers, fit, new)).run_all()
