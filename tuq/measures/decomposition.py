@@ -59,9 +59,9 @@ def _decompose_set(credal: AnySet) -> Decomposition:
 @jax.jit
 def decompose_members(probabilities: Float[Array, "members *batch classes"]) -> Decomposition:
     """Expected entropy, and the mutual information between the class and the member."""
-    centre = probabilities[0] + (probabilities - probabilities[0]).mean(0)  # exact where members agree
-    own = entropy(probabilities)
-    return Decomposition(own.mean(0), jnp.maximum((entropy(centre) - own).mean(0), 0))
+    aleatoric = entropy(probabilities).mean(0)
+    information = jnp.maximum(entropy(probabilities.mean(0)) - aleatoric, 0)
+    return Decomposition(aleatoric, jnp.where((probabilities == probabilities[0]).all((0, -1)), 0, information))
 
 
 def entropy(probabilities: Float[Array, "*batch classes"]) -> Float[Array, "*batch"]:

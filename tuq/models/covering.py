@@ -99,7 +99,7 @@ def cover(
         return losses(trained, x, y).mean(), {}
 
     def score(trained: Variables, x: Array, y: Array, weights: Array) -> Array:
-        return jnp.average(losses(trained, x, y), weights=weights)
+        return jnp.log(jnp.average(losses(trained, x, y), weights=weights) + 1e-12)
 
     def first(weight: Array) -> Array:
         return jnp.full_like(weight, jnp.log(_FIRST_REACH * error.min() / math.prod(weight.shape[:-1])))

@@ -46,7 +46,8 @@ class INN(NetworkModel):
     Attributes:
         deviations: The half-width, in posterior deviations of the interval layer's output. At the default, the
             interval holds the true regression function at about nine points in ten.
-        waves: The number of random features. More tell inputs apart better, at a cost that grows with the square.
+        waves: The number of random features: by default 512 in regression and 1,024 in classification. More tell
+            inputs apart better, at a cost that grows with the square.
         design: ``"box"``, which reads ``deviations`` and ``waves``, or ``"covering"``, which reads ``tightness``.
         tightness: β, in units of the point network's held-out root-mean-square error. Under normal noise, the default
             is least in loss for an interval that covers nine labels in ten.
@@ -61,13 +62,14 @@ class INN(NetworkModel):
     """
 
     deviations: float = 1.645
-    waves: int = 512
+    waves: int | None = None
     design: Literal["box", "covering"] = "box"
     tightness: float = 0.04
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count(self.waves, "waves")
+        if self.waves is not None:
+            require_count(self.waves, "waves")
         require(0 < self.deviations < math.inf, "deviations must be positive", deviations=self.deviations)
         require(0 < self.tightness < math.inf, "tightness must be positive", tightness=self.tightness)
         if self.design not in ("box", "covering"):
@@ -83,7 +85,8 @@ class INN(NetworkModel):
             settings: dict[str, Any] = {"task": self.task, "training": self.training, "tightness": self.tightness}
             return cover(feature_key, network, examples, variables, calibration, **settings)
         sample, _ = examples.at(jnp.arange(_ROWS_FOR_SCALING))
-        features = Features.of(feature_key, _outputs_and_groups(network, variables, sample)[1], self.waves)
+        waves = self.waves or (512 if isinstance(self.task, Regression) else 1024)
+        features = Features.of(feature_key, _outputs_and_groups(network, variables, sample)[1], waves)
         noise = jnp.sqrt(jnp.average(self._location_and_noise(held_outputs, calibration)[1] ** 2, 0, held))
 
         def weighted(x: Array, y: Array) -> tuple[Array, Array]:

@@ -110,9 +110,9 @@ class Classification:
         return -self.log_likelihood(outputs, y).mean()
 
     def score(self, outputs: Array, y: Array, weights: Array) -> Float[Array, ""]:
-        """The held-out Brier score, which overconfidence harms less than it does cross-entropy."""
+        """The log of the held-out Brier score, which overconfidence harms less than it does cross-entropy."""
         errors = jax.nn.softmax(outputs) - jax.nn.one_hot(y, self.num_classes, dtype=outputs.dtype)
-        return jnp.average((errors**2).sum(-1), weights=weights)
+        return jnp.log(jnp.average((errors**2).sum(-1), weights=weights) + 1e-3)
 
     def calibrate(self, outputs: Array, y: Array, weights: Array) -> Float[Array, ""]:
         """The factor on the logits, or inverse temperature: its posterior mean, under a log-normal prior of deviation ½."""

@@ -17,6 +17,7 @@ Loss = Callable[[Variables, PRNGKeyArray, Array, Array], tuple[Array, Variables]
 Score = Callable[[Variables, Array, Array, Array], Array]
 
 STEPS_PER_ROUND = 50
+_GAIN = 0.01  # Scores are logarithms, so this is 1% of a mean squared error.
 
 
 class _Progress(NamedTuple):
@@ -26,7 +27,8 @@ class _Progress(NamedTuple):
     average: Variables
     best: Variables
     best_score: Array
-    best_round: Array
+    last_gain: Array  # The last round that beat the score of the gain before it by a clear margin.
+    gain_score: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +43,8 @@ class Training:
         batch_size: Rows per step.
         optimizer: Any optax optimiser. By default AdamW, with a learning rate of 0.01 that warms up for one round and
             then falls along a cosine.
-        patience: Training stops once the best round is this many rounds old and in the first half of the run.
-            ``None`` trains to the end.
+        patience: Training stops once the score has not gained 1% for this many rounds, for a seventh of ``steps``
+            and for half of the run so far. ``None`` trains to the end.
     """
 
     steps: int | None = None
@@ -82,18 +84,21 @@ class Training:
             batches = (keys[1:], *examples.batches(keys[0], STEPS_PER_ROUND, self.batch_size))
             (variables, state), _ = jax.lax.scan(step, (now.variables, now.optimizer_state), batches)
             average = optax.incremental_update(variables, now.average, jnp.maximum(0.3, 3 / (now.round + 3)))
-            found = (average, score(average, *held_out), now.round)
-            best = optax.tree.where(found[1] < now.best_score, found, (now.best, now.best_score, now.best_round))
-            return _Progress(now.round + 1, variables, state, average, *best)
+            found = score(average, *held_out)
+            best = optax.tree.where(found < now.best_score, (average, found), (now.best, now.best_score))
+            gain = optax.tree.where(found < now.gain_score - _GAIN, (now.round, found), (now.last_gain, now.gain_score))
+            return _Progress(now.round + 1, variables, state, average, *best, *gain)
 
         def promising(now: _Progress) -> Array:
             if self.patience is None:
                 return now.round < rounds
-            return (now.round < rounds) & (now.round <= now.best_round + jnp.maximum(self.patience, now.best_round))
+            wait = jnp.maximum(jnp.maximum(self.patience, rounds / 7), now.last_gain)
+            return (now.round < rounds) & (now.round <= now.last_gain + wait)
 
         zero, nothing = jnp.array(0), optax.tree.full_like(variables, jnp.nan)
         state = optimizer.init(variables["params"])
-        start = _Progress(zero, variables, state, variables, nothing, jnp.array(jnp.inf, held_out[2].dtype), zero)
+        worst = jnp.array(jnp.inf, held_out[2].dtype)
+        start = _Progress(zero, variables, state, variables, nothing, worst, zero, worst)
         return jax.lax.while_loop(promising, train_round, start).best
 
 
