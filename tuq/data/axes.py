@@ -49,8 +49,9 @@ def summing_axes(array: np.ndarray, logarithms: bool = False) -> list[int]:
 
 
 def sample(array: np.ndarray, whole: int | None = None) -> np.ndarray:
-    """A few evenly spaced entries along each axis but ``whole``, in float64."""
-    steps = [1 if axis == whole else -(-length // _SAMPLE) for axis, length in enumerate(array.shape)]
+    """A few evenly spaced entries along each axis but ``whole``, in float64. The longer that is, the fewer."""
+    entries = _SAMPLE if whole is None else np.clip(_SAMPLE**3 // array.shape[whole], 1, _SAMPLE)
+    steps = [1 if axis == whole else -(-length // entries) for axis, length in enumerate(array.shape)]
     return np.asarray(array[tuple(slice(None, None, step) for step in steps)], float)
 
 

@@ -25,8 +25,8 @@ _SHORT_DATE = rf"\d\d?(?:[-/.]\d\d?[-/.]\d{{4}}|/\d\d?/\d\d){_TIME}"
 
 def tidy(text: str) -> str:
     """``text`` without padding, and with one spelling for each accent, space and full-width number."""
-    form = "NFKC" if re.fullmatch(r"[\d\s.,+\-．，＋－]+", text) else "NFC"
-    return " ".join(unicodedata.normalize(form, text).split())
+    numeric = re.fullmatch(r"[\d\s.,+\-．，＋－]+", text)
+    return " ".join(unicodedata.normalize("NFKC" if numeric else "NFC", text).split())
 
 
 def is_number(text: str) -> bool:
