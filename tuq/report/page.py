@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import io
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from tuq.data.writing import as_text
 from tuq.files import json_bytes, write_all
 from tuq.sweeps.record import FORMAT_VERSION, environment
 
@@ -47,15 +47,10 @@ def page_files(title: str, findings: Sequence[str], sections: Sequence[Section])
 
 def csv_bytes(frame: pd.DataFrame, header: bool = True) -> bytes:
     """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
-    texts = {name: frame[name].map(_as_text) for name in frame.select_dtypes(exclude=["number", "bool"])}
+    texts = {name: frame[name].map(as_text) for name in frame.select_dtypes(exclude=["number", "bool"])}
     return (
-        frame.assign(**texts).rename(columns=_as_text).to_csv(index=False, header=header, lineterminator="\n").encode()
+        frame.assign(**texts).rename(columns=as_text).to_csv(index=False, header=header, lineterminator="\n").encode()
     )
-
-
-def _as_text(value: Any) -> Any:
-    is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@].", value) and not re.fullmatch(r"[+-][\d.]+", value)
-    return f"'{value}" if is_formula else value
 
 
 def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:
