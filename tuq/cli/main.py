@@ -3,16 +3,18 @@
 import argparse
 import importlib
 import importlib.metadata
-import importlib.util
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-COMMANDS = ("dependency", "redraw", "uci", "ood", "total", "decompose", "fit", "predict")
+COMMANDS = ("fit", "predict", "decompose", "dependency", "redraw", "total", "uci", "ood")
 _EXAMPLES = """examples:
   tuq dependency table.csv --target price --out results
+  tuq fit table.csv --target price --out model.tuq
+  tuq predict model.tuq new.csv --out answers.csv
+  tuq decompose members.npz --out uncertainty.csv
   tuq COMMAND --help"""
 
 
@@ -50,8 +52,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tuq {importlib.metadata.version('tuq')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        if not importlib.util.find_spec(f"tuq.cli.{name}"):  # TEMP
-            continue
         module = importlib.import_module(f"tuq.cli.{name}")
         about, examples = module.__doc__, f"examples:{module.EXAMPLES}"
         command = commands.add_parser(name, help=about, description=about, epilog=examples, formatter_class=layout)
