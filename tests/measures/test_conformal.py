@@ -67,6 +67,12 @@ def test_skewed_noise_gets_a_narrower_asymmetric_interval_for_its_target_alone()
     np.testing.assert_allclose([interval.lower, interval.upper], [[-0.674, -1], [0.674, np.log(2) - 1]], atol=0.06)
 
 
+@pytest.mark.parametrize(("symmetric", "centre"), [(False, 1), (True, 2)])
+def test_intervals_lean_to_the_surer_member_unless_symmetric(symmetric, centre):
+    calibration = tuq.calibrate(np.zeros(9), np.arange(9.0), symmetric=symmetric)
+    assert calibration.interval(tuq.NormalMixture([0.0, 4.0], [1.0, 3.0])).midpoint == pytest.approx(centre, abs=1e-5)
+
+
 @pytest.mark.parametrize("coverage", [0.8, 0.9, 0.95])
 def test_the_plain_split_method_is_mapie_s(coverage):
     random = np.random.default_rng(0)

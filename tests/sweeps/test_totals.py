@@ -55,8 +55,8 @@ def test_every_method_covers_and_calibrated_weights_repair_a_poor_sum(results):
 
 def test_the_report_opens_with_the_verdict(results, tmp_path):
     verdict = total_report(results, {"coverage": 0.9}, tmp_path)[0]
-    assert verdict.startswith("In regression, the interval score is lowest with calibrated weights")
-    assert "interval score is lowest" in (tmp_path / "report.html").read_text().partition("<h2>")[0]
+    assert verdict.startswith("In regression, the largest clear gain in interval score comes from calibrated weights")
+    assert "largest clear gain" in (tmp_path / "report.html").read_text().partition("<h2>")[0]
     assert len(pd.read_csv(tmp_path / "results.csv")) == len(results)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["format_version"] == 1
@@ -85,7 +85,7 @@ def test_the_published_methods_on_worked_examples():
     interval = widened(np.tile([-1.0, 2.0], (9, 1)), np.arange(9.0), np.array([[0.0, 1.0]]), 0.8)
     assert (interval.lower, interval.upper) == (-5, 6)
     spread = np.linspace(0, 1, 19)
-    rows = Rows(np.zeros(19), tuq.Decomposition(np.ones(19), spread**2), 2 * (1 + 10 * spread), False)
+    rows = Rows(np.zeros(19), tuq.Decomposition(np.ones(19), spread**2), 2 * (1 + 10 * spread), None, False)
     np.testing.assert_allclose(jax.jit(lambda own: clear(own, own, 0.9))(rows).upper, rows.y, rtol=1e-4)
 
 

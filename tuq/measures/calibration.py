@@ -13,7 +13,7 @@ from tuq.measures.held_out import Rows, held_out_rows
 from tuq.measures.weights import Weights
 from tuq.pytrees import unchecked
 
-_RATIO_PRIOR = 1.5  # The deviation of the normal prior on log(α₂ / α₁).
+_RATIO_PRIOR = 1.0  # The deviation of the normal prior on log(α₂ / α₁).
 _WIDEST_RATIO = 16.0
 _GRID, _ZOOMS = 33, 3
 

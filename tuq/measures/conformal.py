@@ -13,7 +13,7 @@ from tuq.intervals.interval import Interval, between
 from tuq.measures.arguments import is_array
 from tuq.measures.calibration import for_each_target, positive, weights_for
 from tuq.measures.decomposition import Decomposition
-from tuq.measures.held_out import Rows, held_out_rows, read
+from tuq.measures.held_out import Rows, centre_of, held_out_rows, read
 from tuq.measures.mixtures import of_class
 from tuq.measures.ranks import MOST_FIT_ROWS, conformal_bound, split_rows
 from tuq.measures.skew import Skew, fit_skew
@@ -32,6 +32,7 @@ class Calibration:
         scores: The sorted conformal scores, with rows on the first axis.
         classes: How many classes there are, or 0 in regression.
         scaled: Whether the scores are relative to TU.
+        symmetric: Whether intervals are centred on the mean.
         total: Your own function from a prediction to its TU, which takes the place of the weights.
     """
 
@@ -40,6 +41,7 @@ class Calibration:
     scores: Array
     classes: int = static()
     scaled: bool = static()
+    symmetric: bool = static()
     total: Callable[[Any], Array] | None = static()
 
     @property
@@ -54,7 +56,7 @@ class Calibration:
         return weighted(read(prediction, bool(self.classes))[1], self.weights)
 
     def interval(self, prediction: Any, coverage: Any = 0.9) -> Interval:
-        """Intervals that hold a new row's target with probability at least ``coverage``: mean + √TU·[a, b]."""
+        """Intervals that hold a new row's target with probability at least ``coverage``: centre + √TU·[a, b]."""
         if self.classes:
             raise ValueError("this is a calibration of class probabilities: call prediction_set")
         mean, parts = read(prediction, classifying=False)
@@ -62,7 +64,8 @@ class Calibration:
         if mean.shape[mean.ndim - len(targets) :] != targets:
             raise ValueError(f"predictions must end in the targets' shape {targets}, but have shape {mean.shape}")
         total = _total(prediction, parts, self.weights, self.total)
-        return _interval(mean, total, Skew(*self.skew), conformal_bound(self.scores, coverage))
+        centre = mean if self.symmetric else centre_of(prediction, mean)
+        return _interval(centre, total, Skew(*self.skew), conformal_bound(self.scores, coverage))
 
     def prediction_set(self, prediction: Any, coverage: Any = 0.9, allow_empty: bool = True) -> Bool[Array, "..."]:
         """One boolean per class: sets that hold a new row's class with probability at least ``coverage``.
@@ -83,7 +86,7 @@ def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = F
     """Calibrate any model on its ``prediction`` for rows that it did not train on, which are on the first axis.
 
     In regression about a fifth of the rows fit the weights, as ``fit_weights`` does, and any skew of the noise. The
-    others give the scores |y − mean| / √TU, so coverage holds in finite samples that are exchangeable with the new
+    others give the scores |y − centre| / √TU, so coverage holds in finite samples that are exchangeable with the new
     rows. Each target is calibrated alone. In classification the score is −p(y), which gives the smallest sets. It does
     not depend on the weights, so every row serves both.
 
@@ -92,7 +95,8 @@ def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = F
         y: The true values or classes.
         total: A total to use as it is: ``Weights``, a pair of them, or a function from a prediction to each row's TU.
             The score in classification is then −log p(y) / TU.
-        symmetric: Whether intervals must be centred on the mean. If nothing is left to fit, all rows give scores.
+        symmetric: Whether intervals must be centred on the mean. Otherwise they follow any skew, and start from the
+            members' means weighted by their precisions. If nothing is left to fit, all rows give scores.
 
     >>> calibration = calibrate([0.0] * 9, [1, -2, 3, -4, 5, -6, 7, -8, 9], total=(1, 1))
     >>> interval = calibration.interval(100.0, coverage=0.8)
@@ -112,7 +116,7 @@ def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = F
     fitted, skew, scores = _calibrate(rows, totals, fit, scoring, symmetric)
     weights, classes = weights or fitted, rows.mean.shape[-1] if rows.classifying else 0
     alphas = weights.aleatoric, weights.epistemic
-    return Calibration(alphas, tuple(skew), scores, classes, total is not None or not classes, rule)
+    return Calibration(alphas, tuple(skew), scores, classes, total is not None or not classes, symmetric, rule)
 
 
 def _total(prediction: Any, parts: Decomposition, weights: Weights, rule: Callable[[Any], Array] | None) -> Array:
@@ -140,7 +144,7 @@ def _calibrate(rows: Rows, total: Array | None, fit: Array, scoring: Array, symm
             factor = jnp.minimum(factor, 1 / jnp.sqrt(jnp.finfo(factor.dtype).tiny))
             weights = jax.tree.map(lambda alpha: factor * alpha, weights)
             total = weighted(rows.parts, weights).total
-        errors = (rows.y - rows.mean) / jnp.sqrt(positive(total))
+        errors = (rows.y - (rows.mean if symmetric else rows.centre)) / jnp.sqrt(positive(total))
         skew = skew if symmetric else for_each_target(fit_skew, errors[fit])
         scores = skew.distance(errors)
     kept = jnp.sort(scores[scoring], 0, stable=False)
@@ -152,11 +156,11 @@ def _class_scores(probabilities: Array, total: Array | None) -> Array:
 
 
 @jax.jit
-def _interval(mean: Array, total: Array, skew: Skew, bound: Array) -> Interval:
+def _interval(centre: Array, total: Array, skew: Skew, bound: Array) -> Interval:
     lower, upper = (error * jnp.sqrt(positive(total)) for error in skew.within(bound))
     # Rows whose score ties with the bound must stay inside, however the way back from a score rounds.
-    padding = 4 * jnp.finfo(mean.dtype).eps * (jnp.abs(mean) / 4 + jnp.abs(lower) + jnp.abs(upper))
-    return between(mean + (lower - padding), mean + (upper + padding))
+    padding = 4 * jnp.finfo(centre.dtype).eps * (jnp.abs(centre) / 4 + jnp.abs(lower) + jnp.abs(upper))
+    return between(centre + (lower - padding), centre + (upper + padding))
 
 
 @jax.jit

@@ -9,18 +9,19 @@ from jaxtyping import Array
 from tuq.checks import nan_unless, require
 from tuq.measures.arguments import is_array, matching, mean_of
 from tuq.measures.decomposition import Decomposition, decompose, decompose_members
-from tuq.measures.mixtures import is_label, of_class
+from tuq.measures.mixtures import NormalMixture, is_label, of_class
 from tuq.pytrees import pytree, static
 from tuq.sets.probabilities import distributions, surprise
 
 
 @pytree
 class Rows:
-    """For each row, the predicted value or class probabilities, AU and EU, and the truth."""
+    """For each row, the predicted value or class probabilities, AU and EU, the truth, and what ``centre_of`` gives."""
 
     mean: Array
     parts: Decomposition
     y: Array
+    centre: Any
     classifying: bool = static()
 
     @property
@@ -46,9 +47,9 @@ def held_out_rows(prediction: Any, y: Any) -> Rows:
     mean, parts = read(prediction, classifying)
     y = matching(y, mean.shape[:-1] if classifying else mean.shape)
     if not classifying:
-        return Rows(mean, parts, y, classifying)
+        return Rows(mean, parts, y, centre_of(prediction, mean), classifying)
     y = nan_unless(is_label(y, mean.shape[-1]), y)
-    return Rows(mean.reshape(y.size, -1), jax.tree.map(jnp.ravel, parts), y.ravel(), classifying)
+    return Rows(mean.reshape(y.size, -1), jax.tree.map(jnp.ravel, parts), y.ravel(), None, classifying)
 
 
 def read(prediction: Any, classifying: bool) -> tuple[Array, Decomposition]:
@@ -70,6 +71,23 @@ def read(prediction: Any, classifying: bool) -> tuple[Array, Decomposition]:
     mean, parts, valid = _sound(mean, aleatoric, epistemic)
     require(valid, "predictions must be finite, and AU and EU not negative", aleatoric=aleatoric, epistemic=epistemic)
     return mean, parts
+
+
+def centre_of(prediction: Any, mean: Array) -> Any:
+    """Where an interval starts from: the members' means weighted by their precisions, or else the ``mean``.
+
+    A member that fits a region poorly tends to report more noise there, so this centre gives narrower intervals.
+    """
+    if isinstance(prediction, Rows):
+        return prediction.centre
+    return _by_precision(prediction, mean) if isinstance(prediction, NormalMixture) else mean
+
+
+@jax.jit
+def _by_precision(mixture: NormalMixture, mean: Array) -> Array:
+    variances = jnp.maximum(mixture.variances, jnp.finfo(mean.dtype).tiny)
+    shares = jnp.where(variances == variances.min(0), 1, variances.min(0) / variances)
+    return mean + (shares * (mixture.means - mean)).sum(0) / shares.sum(0)
 
 
 @jax.jit

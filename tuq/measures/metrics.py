@@ -211,7 +211,7 @@ def _tied(scores: Array, flags: Array) -> tuple[Array, Array, Array]:
     """``flags`` in the order of ``scores``, and for each the first and last place of the rows that tie with it."""
     scores, flags = jax.lax.sort_key_val(scores, flags, is_stable=False)
     places, differs = jnp.arange(len(scores)), scores[1:] != scores[:-1]
-    first = jax.lax.cummax(jnp.where(jnp.insert(differs, 0, True), places, 0))
+    first = jax.lax.cummax(jnp.where(jnp.append(True, differs), places, 0))
     last = jax.lax.cummin(jnp.where(jnp.append(differs, True), places, len(scores)), reverse=True)
     return flags, first, last
 

@@ -21,7 +21,8 @@ _WEIGHTS = ["alpha_1", "alpha_2", "meets_condition", "bnn_weight"]
 _METHOD = (
     "A fifth of each split's training rows calibrate, and the rest fit the models. Every method gets the "
     "same rows and the same conformal coverage. Weights, the sensitivity rule's included, come from held-out rows that "
-    "give no conformal scores. CLEAR's method fits its ratio and its bound on all of them, so it has no guarantee. The "
+    "give no conformal scores. CLEAR's method fits its ratio and its bound on all of them, so it has no guarantee. "
+    "It is centred on the mean, where tuq's intervals weight the members' means by their precisions. The "
     "point and quantile networks have the backbone and the training of one ensemble member.",
     "Noise is added to all targets, and rows are removed from those that fit the models. Sparse test rows are the half "
     "farthest from their five nearest fitting rows. Noisy ones are the half whose five nearest held-out rows the first "

@@ -70,9 +70,8 @@ def _verdict(rows: pd.DataFrame) -> str:
     better = sorted((total for total, own in changes.items() if own.upper < 0), key=lambda total: changes[total].value)
     lead = f"In {task}, no total has a clearly lower {name} than AU + EU."
     if better:
-        lead = (
-            f"In {task}, the {name} is lowest with {_the(better[0])}: {signed(changes[better[0]], metric)} on AU + EU."
-        )
+        gain = f"{_the(better[0])}: {signed(changes[better[0]], metric)} on AU + EU"
+        lead = f"In {task}, the largest clear gain in {name} comes from {gain}."
     rules = [total for total in changes if total.endswith("_rule")]
     gains, losses = [_the(t) for t in rules if t in better], [_the(t) for t in rules if changes[t].lower > 0]
     paper = f"Of the paper's rules, {listed(gains)} did better than AU + EU" if gains else ""
