@@ -25,13 +25,14 @@ class PlainNetwork(NetworkModel):
     def outputs(self, y: Array) -> int:
         return len(self.quantiles) or 1
 
-    def loss(self, outputs: Array, y: Array) -> Float[Array, ""]:
-        return self.score(outputs, y, jnp.ones(len(y)))
-
-    def score(self, outputs: Array, y: Array, weights: Array) -> Float[Array, ""]:
+    def loss(self, outputs: Array, y: Array, weights: Array | None = None) -> Float[Array, ""]:
         errors = y - outputs
         losses = errors * (jnp.array(self.quantiles) - (errors < 0)) if self.quantiles else errors**2
         return jnp.average(losses.mean(-1), weights=weights)
+
+    def score(self, outputs: Array, y: Array, weights: Array) -> Float[Array, ""]:
+        """The logarithm of the loss in squared units, so that training stops on the same gain as any other model's."""
+        return (2 if self.quantiles else 1) * jnp.log(positive(self.loss(outputs, y, weights)))
 
     def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Variables:
         return self.train_network(key, network, examples, self)
