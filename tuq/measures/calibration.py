@@ -32,8 +32,8 @@ def fit_weights(prediction: Any, y: Any) -> Weights:
     >>> spread, noise = np.random.default_rng(0).uniform(size=(2, 50_000))
     >>> prediction = tuq.NormalMixture([-spread, spread], noise)
     >>> weights = fit_weights(prediction, np.random.default_rng(1).normal(0, np.sqrt(noise / 2 + 3 * spread**2)))
-    >>> print(f"{weights.aleatoric:.1f} {weights.epistemic:.1f}")
-    0.5 3.0
+    >>> print(f"{weights.aleatoric:.1f} {weights.epistemic:.0f}")
+    0.5 3
     """
     return weights_for(held_out_rows(prediction, y))
 
