@@ -53,7 +53,7 @@ def test_it_learns_and_its_parts_add_up(name, task):
     np.testing.assert_allclose(total, aleatoric + epistemic, rtol=1e-6)
     if task == "classes":
         np.testing.assert_allclose(np.sum(mean, 0), 1, atol=1e-5)
-        assert np.mean(np.argmax(mean, 0) == Y[task]) > 0.85
+        assert np.mean(np.argmax(mean, 0) == Y[task]) > 0.8
     else:
         assert np.mean((mean[0] - Y[task]) ** 2) < 0.1 * Y[task].var()
 

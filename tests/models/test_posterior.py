@@ -53,7 +53,7 @@ def conjugate_posterior(x, y):
 
 def weights_of(learned):
     head = learned.variables["params"]["head"]
-    return np.concatenate([head["bias"], head["kernel"][..., 0]], -1)
+    return np.concatenate([head["bias"], head["matrix"][..., 0, :]], -1)
 
 
 @pytest.fixture(scope="module")

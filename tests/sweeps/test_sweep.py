@@ -47,6 +47,7 @@ def test_a_sweep_works_under_jit_and_follows_its_key():
         return tuq.sweep(key, {"own": (constant_fit, constant_predict)}, LINE, GRID, block=9)["own"].error
 
     np.testing.assert_allclose(jax.jit(errors)(KEY), errors(KEY), rtol=1e-6)
+    np.testing.assert_allclose(jax.jit(lambda: errors(KEY))(), errors(KEY), rtol=1e-6)
     assert not np.allclose(errors(jax.random.key(1)), errors(KEY))
 
 

@@ -8,6 +8,7 @@ _CLASSES = {
     "classification": "tuq.models.tasks:Classification",
     "training": "tuq.models.training:Training",
     "mlp": "tuq.models.network:MLP",
+    "cnn": "tuq.models.network:CNN",
     "ensemble": "tuq.models.ensemble:Ensemble",
     "bnn": "tuq.models.bnn:BNN",
     "inn": "tuq.models.inn:INN",

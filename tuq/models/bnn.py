@@ -18,6 +18,7 @@ from tuq.checks import require, require_count
 from tuq.models import nuts
 from tuq.models.ensemble import Members, Mixture
 from tuq.models.examples import Examples
+from tuq.models.layers import fan_in
 from tuq.models.network import Network, Variables
 from tuq.models.tasks import Regression
 
@@ -153,9 +154,9 @@ class BNN(Mixture):
         return Sampled(jax.vmap(at)(draws), diagnostics)
 
     def _prior(self, params: Any) -> dist.Normal:
-        """Kernels are centred on zero. Biases, scales and the like are centred on their starting values."""
-        means = jax.tree.map_with_path(lambda path, leaf: leaf * (path[-1].key != "kernel"), params)
-        fans_in = jax.tree.map(lambda leaf: jnp.full_like(leaf, math.prod(leaf.shape[:-1])), params)
+        """Weights are centred on zero. Biases, scales and the like are centred on their starting values."""
+        means = jax.tree.map_with_path(lambda path, leaf: leaf * (path[-1].key not in ("kernel", "matrix")), params)
+        fans_in = jax.tree.map_with_path(lambda path, leaf: jnp.full_like(leaf, fan_in(path, leaf)), params)
         return dist.Normal(ravel_pytree(means)[0], self.prior_scale / jnp.sqrt(ravel_pytree(fans_in)[0]))
 
 

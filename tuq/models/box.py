@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.product import matmul
-from tuq.models.network import wave
+from tuq.models.layers import wave
 from tuq.pytrees import pytree
 
 _AMPLITUDE = 1.5  # The prior deviation of each group of features' contribution, in units of the noise.

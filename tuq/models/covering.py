@@ -1,6 +1,5 @@
 """The interval network of Oala et al.: intervals around every weight, trained to cover the labels."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +11,7 @@ from tuq.intervals.propagation import propagate
 from tuq.intervals.softmax import softmax
 from tuq.measures.imprecise import IntervalLogits, IntervalNormal
 from tuq.models.examples import Examples
+from tuq.models.layers import fan_in
 from tuq.models.network import Network, Variables
 from tuq.models.tasks import Regression, Task
 from tuq.models.training import Training
@@ -101,10 +101,10 @@ def cover(
     def score(trained: Variables, x: Array, y: Array, weights: Array) -> Array:
         return jnp.log(jnp.average(losses(trained, x, y), weights=weights) + 1e-12)
 
-    def first(weight: Array) -> Array:
-        return jnp.full_like(weight, jnp.log(_FIRST_REACH * error.min() / math.prod(weight.shape[:-1])))
+    def first(path: tuple[Any, ...], weight: Array) -> Array:
+        return jnp.full_like(weight, jnp.log(_FIRST_REACH * error.min() / fan_in(path, weight)))
 
-    start = {"params": (jax.tree.map(first, variables["params"]),) * 2}
+    start = {"params": (jax.tree.map_with_path(first, variables["params"]),) * 2}
     return Covered(variables, calibration, training.run(key, start, examples, loss, score, weight_decay=0)["params"])
 
 

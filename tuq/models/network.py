@@ -9,6 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from tuq.models.convolution import quick_convolutions
+from tuq.models.layers import Dense, Waves
+
 Variables = dict[str, Any]
 
 ROWS_PER_BLOCK = 1024
@@ -27,18 +30,12 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "rows *input"]) -> Float[Array, "rows features"]:
-        x = x.reshape(len(x), -1)
+        x = x.reshape(len(x), -1).T
         if self.waves:
-            shape = (self.waves, 1, x.shape[-1])
-            frequency = self.param("frequency", nn.initializers.normal(3.0), shape)
-            phase = self.param("phase", nn.initializers.uniform(2 * jnp.pi), shape)
-            amplitude = self.param("amplitude", nn.initializers.zeros, shape)
-            x = jnp.concatenate([x, (amplitude * wave(frequency * x + phase)).sum(0)], -1)
+            x = jnp.concatenate([x, Waves(self.waves)(x)])
         for width in self.hidden:
-            x = self.activation(
-                nn.Dense(width, kernel_init=fan_in_normal(1.0), bias_init=nn.initializers.normal(0.3))(x)
-            )
-        return x
+            x = self.activation(Dense(width)(x))
+        return x.T
 
 
 class CNN(nn.Module):
@@ -69,7 +66,7 @@ class Network(nn.Module):
         modes = {"train": training, "training": training, "is_training": training, "deterministic": not training}
         accepted = inspect.signature(self.backbone.__call__).parameters
         features = self.backbone(x, **{name: modes[name] for name in modes if name in accepted}).reshape(len(x), -1)
-        return nn.Dense(self.outputs, kernel_init=fan_in_normal(0.01), name="head")(features), features
+        return Dense(self.outputs, gain=0.01, bias_deviation=0, name="head")(features.T).T, features
 
     def evaluate(self, variables: Variables, x: Array) -> Float[Array, "rows outputs"]:
         """The outputs, with dropout off and batch statistics frozen."""
@@ -83,20 +80,9 @@ class Network(nn.Module):
     def practise(self, variables: Variables, key: PRNGKeyArray, x: Array) -> tuple[Array, Variables]:
         """The outputs in training mode, and the collections that this updated, such as batch statistics."""
         mutable = [name for name in variables if name != "params"]
-        (outputs, _), updated = self.apply(variables, x, True, rngs={"dropout": key}, mutable=mutable)
+        with quick_convolutions():
+            (outputs, _), updated = self.apply(variables, x, True, rngs={"dropout": key}, mutable=mutable)
         return outputs, dict(updated)
-
-
-def fan_in_normal(variance: float) -> nn.initializers.Initializer:
-    """Normal weights that multiply their input's variance by ``variance``."""
-    return nn.initializers.variance_scaling(variance, "fan_in", "normal")
-
-
-def wave(angle: Array) -> Array:
-    """A sine wave made of parabolas: within 0.06 of ``sin`` and far cheaper on a CPU."""
-    turns = angle / (2 * jnp.pi)
-    turns = turns - jnp.floor(turns + 0.5)
-    return 8 * turns * (1 - 2 * jnp.abs(turns))
 
 
 def in_blocks(function: Callable[[Array], Any], x: Array) -> Any:

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 _MOST_PER_CORE = 5
 _FEWEST_BLOCKS = 10
 _MOST_PER_ACCELERATOR = 256
+# For these programs the lighter optimisation halves the time to compile and costs none to run.
+_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 
 
 class Runner:
@@ -53,7 +55,14 @@ class Runner:
         whole, split = PartitionSpec(), PartitionSpec("cells")
         sharded = jax.shard_map(on_device, mesh=self.mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
         # Gathering makes the devices wait for each other, so it is asked for only where other hosts need the results.
-        return jax.jit(sharded, out_shardings=NamedSharding(self.mesh, whole if jax.process_count() > 1 else split))
+        results = NamedSharding(self.mesh, whole if jax.process_count() > 1 else split)
+        options = _CPU_OPTIONS if jax.default_backend() == "cpu" and self._is_outermost else None
+        return jax.jit(sharded, out_shardings=results, compiler_options=options)
+
+    @property
+    def _is_outermost(self) -> bool:
+        """Whether this runs by itself, and not inside a caller's ``jit`` or ``vmap``."""
+        return not is_traced(self.shared, jnp.add(0, 0))
 
     def run(self, indices: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield each block of ``indices`` with its results, while the next block runs.
@@ -62,7 +71,7 @@ class Runner:
         """
         if not len(indices):
             return
-        visible = log.isEnabledFor(logging.INFO) and jax.process_index() == 0 and not is_traced(self.shared)
+        visible = log.isEnabledFor(logging.INFO) and jax.process_index() == 0 and self._is_outermost
         if visible:  # Compiling first keeps that time out of the estimate of what is left.
             self.program.lower(self.shared, self.at(np.resize(indices, self.size))).compile()
         blocks = collections.deque(np.split(indices, range(self.size, len(indices), self.size)))

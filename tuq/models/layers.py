@@ -1,0 +1,65 @@
+"""Layers laid out for small networks on a CPU, with rows on the last axis, where the vector unit runs along them."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+class Dense(nn.Module):
+    """A dense layer whose first weights multiply the input's variance by ``gain``."""
+
+    width: int
+    gain: float = 1.0
+    bias_deviation: float = 0.3
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "inputs rows"]) -> Float[Array, "width rows"]:
+        matrix = self.param("matrix", nn.initializers.normal(math.sqrt(self.gain / len(x))), (self.width, len(x)))
+        bias = self.param("bias", nn.initializers.normal(self.bias_deviation), (self.width,))
+        return _product(matrix, x) + bias[:, None]
+
+
+class Waves(nn.Module):
+    """For each input, a learned mix of ``count`` periodic functions of it, which starts at zero."""
+
+    count: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "inputs rows"]) -> Float[Array, "inputs rows"]:
+        shape = (len(x), self.count)
+        frequency = self.param("frequency", nn.initializers.normal(3.0), shape)
+        phase = self.param("phase", nn.initializers.uniform(2 * jnp.pi), shape)
+        amplitude = self.param("amplitude", nn.initializers.zeros, shape)
+        # Written as matrix products, the gradients' sums over rows take a third of the time.
+        angles = jnp.stack([frequency, phase], -1) @ jnp.stack([x, jnp.ones_like(x)], 1)
+        return jnp.einsum("iw,iwr->ir", amplitude, wave(angles))
+
+
+def wave(angle: Array) -> Array:
+    """A sine wave made of parabolas: within 0.06 of ``sin`` and far cheaper on a CPU."""
+    turns = angle / (2 * jnp.pi)
+    turns = turns - jnp.floor(turns + 0.5)
+    return 8 * turns * (1 - 2 * jnp.abs(turns))
+
+
+def fan_in(path: tuple[Any, ...], parameter: Array) -> int:
+    """How many entries of a parameter feed one output. Flax's own layers have their outputs on the last axis."""
+    own = path[-1].key in ("matrix", "frequency", "phase", "amplitude")
+    return parameter.shape[-1] if own and parameter.ndim else math.prod(parameter.shape[:-1])
+
+
+@jax.custom_jvp
+def _product(matrix: Array, x: Array) -> Array:
+    return matrix @ x
+
+
+@_product.defjvp
+def _product_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """XLA's fast CPU code refuses a transposed left factor, so barriers keep the backward pass from forming one."""
+    (matrix, x), (of_matrix, of_x) = primals, tangents
+    stored = jax.lax.optimization_barrier
+    return matrix @ x, stored(of_matrix @ x + jnp.einsum("io,ir->or", stored(matrix.T), of_x))
