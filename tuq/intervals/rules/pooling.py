@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from tuq.fusion import stored
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.interval import Interval
 from tuq.intervals.jaxprs import result_types
@@ -43,7 +44,7 @@ def _pool(equation: JaxprEqn, box: Interval, combine: Callable[[Array, Array], A
     settings, empty = equation.params, not result_types(equation)[0].size
     if math.prod(settings["window_dimensions"]) > _SMALL_WINDOW or _is_dilated(settings) or empty:
         return on_both_ends(equation, box)
-    return jax.tree.map(lambda end: functools.reduce(combine, _window_elements(end, settings, filler)), box)
+    return jax.tree.map(lambda end: stored(functools.reduce(combine, _window_elements(end, settings, filler))), box)
 
 
 @rule("select_and_scatter_add", "select_and_gather_add")

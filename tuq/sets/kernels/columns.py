@@ -8,17 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tuq.fusion import stored
+
 FEW = 32
 """Around this many classes, comparing every pair is still quicker than XLA's sort."""
 
-
-def stored(values: Array) -> Array:
-    """``values``, computed once.
-
-    XLA's CPU backend repeats a chain of cheap operations in each consumer and for each element it is broadcast to,
-    through ``optimization_barrier`` too. It never repeats a division, so this divides by a 1 that it cannot foresee.
-    """
-    return values / jnp.where(jnp.isnan(values), values, 1) if jnp.issubdtype(values.dtype, jnp.floating) else values
+_PIECES = 8
 
 
 def fold(operation: Any, values: Array) -> Array:
@@ -37,10 +32,18 @@ greatest = functools.partial(fold, jnp.maximum)
 
 
 def total_of(term: Callable[..., Array], *arrays: Array) -> Array:
-    """The sum of ``term`` over the arrays' first axis. Where that is short, the terms are never all held at once."""
-    if len(arrays[0]) <= 2 * FEW and arrays[0].shape[-1] >= 64:
+    """The sum of ``term`` over the arrays' first axis. A long axis is first folded onto itself, in one loop."""
+    if len(arrays[0]) <= 2 * FEW and arrays[0].ndim > 1 and arrays[0].shape[-1] >= 64:
         return stored(functools.reduce(jnp.add, map(term, *arrays)))
-    return jax.vmap(term)(*arrays).sum(0)
+    if arrays[0].ndim == 1:
+        terms = jax.vmap(term)(*arrays)
+        return jnp.matmul(terms, jnp.ones(len(terms), terms.dtype), precision="highest")
+    size = -(-len(arrays[0]) // _PIECES)
+    pieces = [
+        jax.vmap(term)(*(array[start : start + size] for array in arrays)) for start in range(0, len(arrays[0]), size)
+    ]
+    pieces[-1] = jnp.pad(pieces[-1], [(0, size - len(pieces[-1]))] + [(0, 0)] * (pieces[-1].ndim - 1))
+    return stored(functools.reduce(jnp.add, pieces)).sum(0)
 
 
 def positions(values: Array) -> Array:
@@ -80,5 +83,6 @@ def rank(keys: Float[Array, "classes rows"]) -> Float[Array, "classes rows"]:
 
 
 def transposed(*arrays: Array) -> tuple[Array, ...]:
-    """Move rows to the last axis."""
-    return tuple(jnp.moveaxis(array, 0, -1) for array in arrays)
+    """Move rows to the last axis, in memory too: left to itself, XLA keeps the old layout and strides through it."""
+    moved = [jnp.moveaxis(array, 0, -1) for array in arrays]
+    return tuple(stored(jax.lax.optimization_barrier(array.ravel())).reshape(array.shape) for array in moved)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tuq.sets.kernels.columns import FEW, greatest, least, rank, total, transposed
+from tuq.sets.kernels.columns import FEW, greatest, least, rank, total, total_of, transposed
 from tuq.sets.kernels.optimum import CLOSED, Optimum
 from tuq.sets.kernels.projection import BLOCK, water_level
 from tuq.sets.kernels.rows import in_blocks, redo
@@ -20,12 +20,13 @@ REDO_BLOCK = 2**13
 def maximum(lower: Array, upper: Array) -> Optimum:
     """The projection of the uniform distribution. Its multiplier is the water level."""
 
-    def solve_block(*block: Array) -> Optimum:
-        lower, upper = transposed(*block)
+    def solve(lower: Array, upper: Array) -> Optimum:
         level = water_level(lower, upper)
         return _optimum(jnp.clip(level, lower, upper), jnp.zeros_like(level), level)
 
-    return in_blocks(solve_block, lower, upper, elements=BLOCK)
+    if lower.shape[1] > 2 * FEW:  # enough classes to fill the vector unit by themselves
+        return in_blocks(jax.vmap(solve), lower, upper, elements=8 * BLOCK)
+    return in_blocks(lambda *block: solve(*transposed(*block)), lower, upper, elements=BLOCK)
 
 
 def minimum(lower: Array, upper: Array, limit: int) -> Optimum:
@@ -91,4 +92,4 @@ def _core(lower: Array, width: Array, slope: Array, top: Array, size: int) -> tu
 def _optimum(distribution: Array, gap: Array, multiplier: Array) -> Optimum:
     # The barrier makes both ends compile to the same sum, so that they agree to the last bit on a single distribution.
     distribution = jax.lax.optimization_barrier(distribution)
-    return Optimum(distribution.T, total(entropy_terms(distribution)), gap, multiplier)
+    return Optimum(distribution.T, total_of(entropy_terms, distribution), gap, multiplier)

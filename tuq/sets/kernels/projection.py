@@ -24,7 +24,7 @@ def water_level(lower: Float[Array, "classes rows"], upper: Array, point: Array 
 
     def excess_and_step(level: Array) -> tuple[Array, Array]:
         excess = excess_at(level)
-        slope = total(((starts <= level) & (level < stops)).astype(lower.dtype))
+        slope = total_of(lambda start, stop: ((start <= level) & (level < stop)).astype(lower.dtype), starts, stops)
         return excess, jnp.where(slope > 0, -excess / slope, 0)
 
     below, above = least(starts), greatest(stops)

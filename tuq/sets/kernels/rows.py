@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+_LANES = 16  # Blocks hold whole vectors of rows.
+
 
 def over_rows(kernel: Callable[..., Any], *arrays: Array, axes: int = 1, shared: tuple[Array, ...] = ()) -> Any:
     """Apply ``kernel(*arrays, *shared)``, which takes one leading axis of rows, to any batch shape.
@@ -44,6 +46,7 @@ def in_blocks(kernel: Callable[..., Any], *arrays: Array, elements: int) -> Any:
     if blocks == 1:
         return kernel(*arrays)
     size = -(-rows // blocks)
+    size = min(rows, -(-size // _LANES) * _LANES) if size > _LANES else size
     kernel = jax.jit(kernel)  # traced once for the shapes and the loop
 
     def cut(start: Any) -> list[Array]:

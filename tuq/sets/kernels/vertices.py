@@ -18,13 +18,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from tuq.fusion import stored
 from tuq.sets.kernels.columns import FEW, greatest, least, positions, total, total_of, transposed, weight_before
 from tuq.sets.kernels.rows import scaled
 from tuq.sets.kernels.search import Expansion, Nodes, Outcome, branch_and_bound
 from tuq.sets.probabilities import chord_slope
 
 WORD = 32
-STEP_ELEMENTS = 2**13
+SHALLOW = 12  # With so few classes, trying any multiplier but the marginal slope costs more than it prunes.
+STEP_ELEMENTS = 3 * 2**11
 
 
 class Classes(NamedTuple):
@@ -76,7 +78,10 @@ def least_vertex(classes: Classes, budget: Array, limit: int, lumped: bool) -> O
 
     def expand(nodes: Nodes, _: Array) -> Expansion:
         (own,) = transposed(table[nodes.row])
-        tried = own[2] if multipliers is None else multipliers[nodes.row].T
+        if count <= SHALLOW:
+            tried = jnp.zeros_like(own[2, :1])
+        else:
+            tried = own[2] if multipliers is None else multipliers[nodes.row].T
         return _branch(Classes(*own), nodes.state, break_slope[nodes.row], tried, lumped)
 
     zero = jnp.zeros_like(budget)
@@ -113,15 +118,19 @@ def _branch(classes: Classes, path: _Path, shift: Array, multipliers: Array, lum
     value = jnp.where(~fits | (rest <= path.skipped_width), value, jnp.inf)
     vertex = Vertex(filled, jnp.where(fits, path.vertex.partial, order))
 
+    def gain(width: Array, slope: Array) -> Array:
+        return jnp.where(slope < multipliers, width * (slope - multipliers), 0)
+
     def bound(child: _Path, allowed: Array) -> Array:
         """By weak duality every multiplier bounds the knapsack from below, and one of the slopes attains it."""
         widths = jnp.where(allowed, classes.width, 0)
         headroom = greatest(jnp.where(allowed, classes.lower - child.skipped_lower, 0))
         room = jnp.clip(child.skipped_width, 0, headroom)  # rule 3
-        gains = total_of(lambda width, slope: width * jnp.minimum(slope - multipliers, 0), widths, classes.slope)
-        gains += room * jnp.minimum(chord_slope(child.skipped_lower, room) - shift - multipliers, 0)
+        gains = total_of(gain, widths, classes.slope) + gain(
+            room, stored(chord_slope(child.skipped_lower, room) - shift)
+        )
         feasible = (headroom > 0) & (total(widths) + room >= child.budget)
-        return jnp.where(feasible, child.cost + greatest(multipliers * child.budget + gains), jnp.inf)
+        return jnp.where(feasible, child.cost + greatest(stored(multipliers * child.budget + gains)), jnp.inf)
 
     later = allowed & (classes.order > order)
     # In a shallow tree a second knapsack costs more than it saves, and the filled child keeps its parent's bound.
