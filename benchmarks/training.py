@@ -20,7 +20,7 @@ from benchmarks.harness import once, peak_mebibytes, print_table, run_module, ru
 from tuq.sweeps.running import grid_runner
 
 STEPS, BATCH, MEMBERS = 1000, 64, 5
-LOOPED_NETWORKS = 5  # A loop's time per network does not depend on how many there are.
+LOOPED_NETWORKS = 3  # A loop's time per network does not depend on how many there are.
 
 
 def time_sweep(networks: int, widths: list[int]) -> dict[str, float]:
@@ -44,8 +44,8 @@ def product_seconds(widths: list[int]) -> float:
 
 
 def compare(networks: int, widths: list[int]) -> None:
-    def peer(style: str, count: int) -> tuple[int, dict[str, float]]:
-        return count, run_peer("torch", "torch_training", json.dumps([style, count, STEPS, BATCH, widths]))
+    def peer(style: str, fused: bool, count: int) -> tuple[int, dict[str, float]]:
+        return count, run_peer("torch", "torch_training", json.dumps([style, fused, count, STEPS, BATCH, widths]))
 
     def ours(count: int) -> tuple[int, dict[str, float]]:
         return count, run_module(sys.executable, "benchmarks.training", json.dumps([count, widths]))
@@ -53,8 +53,9 @@ def compare(networks: int, widths: list[int]) -> None:
     runs = {
         "tuq": ours(networks),
         "tuq, ten times the cells": ours(10 * networks),
-        "PyTorch, batched by hand": peer("batched", networks),
-        "PyTorch, a loop": peer("loop", LOOPED_NETWORKS),
+        "PyTorch, batched by hand, fused Adam": peer("batched", True, networks),
+        "PyTorch, a loop": peer("loop", False, LOOPED_NETWORKS),
+        "PyTorch, a loop, fused Adam": peer("loop", True, LOOPED_NETWORKS),
     }
     steps = {name: run["seconds"] / count / STEPS for name, (count, run) in runs.items()}
     rows = [
@@ -74,7 +75,7 @@ def compare(networks: int, widths: list[int]) -> None:
 
 def main() -> None:
     compare(200, [4, 32, 32, 2])
-    compare(100, [16, 64, 64, 2])
+    compare(40, [16, 64, 64, 2])
 
 
 if __name__ == "__main__":

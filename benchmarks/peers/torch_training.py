@@ -1,4 +1,4 @@
-"""Train small networks in PyTorch: one at a time, or batched by hand. Both use its quickest Adam, the fused one."""
+"""Train small networks in PyTorch: one at a time, or batched by hand."""
 
 import itertools
 import json
@@ -10,12 +10,12 @@ import torch
 from benchmarks.harness import once, peak_mebibytes, seconds
 
 
-def main(style: str, networks: int, steps: int, batch: int, widths: list[int]) -> None:
+def main(style: str, fused: bool, networks: int, steps: int, batch: int, widths: list[int]) -> None:
     x = torch.randn(800, widths[0])
     y = x.sum(-1)
 
     def train(parameters: Iterable[torch.Tensor], forward: Callable[..., torch.Tensor], shape: tuple[int, ...]) -> None:
-        optimizer = torch.optim.Adam(parameters, 1e-3, fused=True)
+        optimizer = torch.optim.Adam(parameters, 1e-3, fused=fused or None)
         for _ in range(steps):
             rows = torch.randint(len(x), shape)
             mean, log_variance = forward(x[rows]).unbind(-1)
@@ -42,7 +42,7 @@ def main(style: str, networks: int, steps: int, batch: int, widths: list[int]) -
 
     run = {"loop": loop, "batched": batched}[style]
     first = once(run)
-    print(json.dumps({"first": first, "seconds": seconds(run), "memory": peak_mebibytes()}))
+    print(json.dumps({"first": first, "seconds": seconds(run, 2), "memory": peak_mebibytes()}))
 
 
 if __name__ == "__main__":
