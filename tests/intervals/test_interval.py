@@ -34,3 +34,11 @@ def test_operators():
     for box, ends in zip(results, truth, strict=True):
         assert box.contains(ends).all()
         np.testing.assert_allclose([box.lower[0], box.upper[0]], ends, atol=1e-5)
+
+
+def test_operators_take_traced_and_numpy_numbers_and_refuse_others():
+    box = Interval(-1, 2)
+    for square in (box ** np.int64(2), box**2.0, jax.jit(lambda power: box**power)(2.0)):
+        np.testing.assert_allclose([square.lower, square.upper], [0, 4], atol=1e-5)
+    with pytest.raises(TypeError, match="'Interval' and 'str'"):
+        box + "1"

@@ -14,11 +14,15 @@ from tuq.checks import is_traced, nan_unless, require
 from tuq.intervals.rounding import cast_toward, extremes, working_dtype
 from tuq.pytrees import assign, pytree, unchecked
 
+_Operand = jax.Array | np.ndarray | np.generic | int | float | list | tuple
+
 
 def _operator(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., "Interval"]:
-    def method(*operands: Any) -> "Interval":
+    def method(*operands: Any) -> Any:
         from tuq.intervals.propagation import propagate  # Propagation is built on this module.
 
+        if not all(isinstance(value, _Operand | Interval) for value in operands):
+            return NotImplemented  # A p-box, say, knows how to take an Interval.
         arrays = [_as_array(value, float) if isinstance(value, list | tuple | int) else value for value in operands]
         return propagate(function)(*(reversed(arrays) if reflected else arrays))
 
