@@ -72,7 +72,25 @@ def test_selection_is_never_above_the_sort_and_close_to_it(kind):
     exact, found = np.sort(values.ravel()), np.asarray(jax.jit(every_nth)(values))
     assert np.all(found <= exact[::200])
     assert np.all(found >= exact[np.maximum(np.arange(200) * 200 - 200, 0)])
-    assert np.mean(found >= exact[np.maximum(np.arange(200) * 200 - 25, 0)]) > 0.95
+    far = found < exact[np.maximum(np.arange(200) * 200 - 50, 0)]  # in rank, which is allowed only if near in value
+    assert np.all(exact[::200][far] - found[far] <= (np.r_[found[1:], found[-1]][far] - found[far]) / 8)
+
+
+@pytest.mark.parametrize("steps", [200, 1000])
+def test_ordinary_sums_and_products_need_no_sort(steps, monkeypatch):
+    sort = jnp.sort
+    monkeypatch.setattr(jnp, "sort", lambda x, **options: sort(x, **options) if x.size < steps else x * jnp.nan)
+    select, levels = jax.jit(lambda values: every_nth(values)), np.arange(steps) / steps
+    normal, skewed = stats.norm.ppf(levels), stats.lognorm(2).ppf(levels)
+    for values in (
+        np.add.outer(np.minimum(normal, 2 * normal), 2 + np.minimum(normal, normal / 2)),
+        np.add.outer(skewed, skewed),
+        np.multiply.outer(skewed, skewed),
+        np.multiply.outer(normal + 1e-3, normal + 1e-3),
+    ):
+        exact, found = np.sort(values.astype("float32").ravel()), np.asarray(select(values))
+        assert np.all(found <= exact[::steps])
+        assert np.all(found[1:] >= exact[steps // 2 :: steps][:-1])
 
 
 def test_sum_of_normals_keeps_its_tails_and_has_a_gradient():
@@ -96,6 +114,7 @@ def test_numbers_intervals_and_functions():
     for changed, lower, upper in [
         (3 - 2 * pbox, 3 + 2 * x, 3 + 2 * x),
         (pbox - Interval(1, 2), x - 2, x - 1),
+        (Interval(1, 2) + pbox, x + 1, x + 2),
         (pbox.map(jnp.square), levels**2, levels**2),
     ]:
         bounds = changed.quantile(levels)

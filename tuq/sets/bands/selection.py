@@ -1,5 +1,7 @@
 """Evenly spaced order statistics of many values, without sorting them."""
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,15 +10,19 @@ from jaxtyping import Float
 
 from tuq.intervals.rounding import finite
 
-BITS, DOUBLINGS, ROW = 11, 6, 32
-"""The histogram has 2^BITS bins each time the distance from its centre doubles, and is summed in rows of ROW."""
+BINS_PER_STEP = 8
+"""The histogram has at least this many bins per step each time the distance from its centre doubles."""
+
+DOUBLINGS, ROW = 6, 32  # It is summed in rows of ROW.
+RETRIES = 4
 
 
 @jax.custom_jvp
 def every_nth(values: Float[Array, "*batch n n"]) -> Float[Array, "*batch n"]:
     """Of the n² values, those of rank 0, n, 2n, …, each short by at most n / 4 ranks or ⅛ of the gap to the next.
 
-    Each is the least value in the histogram bin that holds its rank. Where bins are too coarse, the values are sorted.
+    Each is the least value in the histogram bin that holds its rank. Where bins are too coarse, further histograms
+    follow the density that the last one found. Only if they all fail are the values sorted.
     """
     return jnp.vectorize(_select, signature="(n,n)->(n)")(values)
 
@@ -29,31 +35,59 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return chosen, jnp.take_along_axis(slopes, jnp.moveaxis(places, 0, -1), -1)
 
 
+class _Histogram(NamedTuple):
+    bins: Array  # of each value
+    counts: Array  # per bin
+    through: Array  # their running total
+    lows: Array  # the least value in each bin
+    holding: Array  # per wanted rank: its bin
+    crowded: Array  # and whether that starts too many ranks before it
+
+
 @jax.custom_batching.sequential_vmap  # Keeps the branches apart, and each histogram in the cache.
 def _select(square: Array) -> Array:
     steps, values = len(square), square.ravel()
-    ranks, size = np.arange(steps) * steps, 2 * DOUBLINGS << BITS
-    bins = _bins(values, square)
-    counts = jnp.zeros(size, "float32").at[bins].add(1, mode="promise_in_bounds").reshape(-1, ROW)
-    within = jnp.matmul(counts, np.triu(np.ones((ROW, ROW), "float32")), precision="highest")
+    bits = (BINS_PER_STEP * max(steps, 200)).bit_length()
+    first = _histogram(values, _bins(values, square, bits), 2 * DOUBLINGS << bits, steps)
+    return lax.cond(first.crowded.any(), lambda: _refined(values, first), lambda: first.lows[first.holding])
+
+
+def _histogram(values: Array, bins: Array, size: int, steps: int) -> _Histogram:
+    ranks = np.arange(steps) * steps
+    counts = jnp.zeros(size, "float32").at[bins].add(1, mode="promise_in_bounds")
+    within = jnp.matmul(counts.reshape(-1, ROW), np.triu(np.ones((ROW, ROW), "float32")), precision="highest")
     through = (within + (jnp.cumsum(within[:, -1]) - within[:, -1])[:, None]).ravel()
     holding = jnp.searchsorted(through, ranks.astype("float32"), side="right")
-    least = jnp.full(size, jnp.inf, values.dtype).at[bins].min(values, mode="promise_in_bounds")[holding]
-    crowded = (ranks - (through[holding] - counts.ravel()[holding]) > steps // 4) & jnp.isfinite(least)
-
-    def unless_ties() -> Array:
-        most = jnp.full(size, -jnp.inf, values.dtype).at[bins].max(values, mode="promise_in_bounds")[holding]
-        coarse = crowded & (most > least) & ~(most - least <= finite(jnp.diff(least, append=least[-1])) / 8)
-        return lax.cond(coarse.any(), lambda: jnp.sort(values, stable=False)[::steps], lambda: least)
-
-    return lax.cond(crowded.any(), unless_ties, lambda: least)
+    lows = jnp.full(size, jnp.inf, values.dtype).at[bins].min(values, mode="promise_in_bounds")
+    crowded = jnp.isfinite(lows[holding]) & (ranks - (through[holding] - counts[holding]) > steps // 4)
+    return _Histogram(bins, counts, through, lows, holding, crowded)
 
 
-def _bins(values: Array, square: Array) -> Array:
+def _refined(values: Array, first: _Histogram) -> Array:
+    """While a crowded bin holds more than near ties, bin again by each value's rank, interpolated within its bin."""
+    size, steps = len(first.counts), len(first.holding)
+
+    def judge(found: _Histogram) -> tuple[_Histogram, Array, Array]:
+        highs = jnp.full(size, -jnp.inf, values.dtype).at[found.bins].max(values, mode="promise_in_bounds")
+        least, most = found.lows[found.holding], highs[found.holding]
+        wide = (most > least) & ~(most - least <= finite(jnp.diff(least, append=least[-1])) / 8)
+        return found, highs - found.lows, (found.crowded & wide).any()
+
+    def bin_again(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, (bins, counts, through, lows, *_), widths, _ = state
+        share = ((values - lows[bins]) / widths[bins]).astype("float32")
+        ranks = through[bins] - counts[bins] * jnp.where(jnp.isnan(share), 0.5, 1 - jnp.clip(share, 0, 1))
+        return count + 1, *judge(_histogram(values, (ranks * ((size - 1) / values.size)).astype("uint32"), size, steps))
+
+    _, last, _, coarse = lax.while_loop(lambda state: state[3] & (state[0] < RETRIES), bin_again, (0, *judge(first)))
+    return lax.cond(coarse, lambda: jnp.sort(values, stable=False)[::steps], lambda: last.lows[last.holding])
+
+
+def _bins(values: Array, square: Array, bits: int) -> Array:
     """A bin for each value that never falls as the value rises: the leading bits of 1 + its scaled offset."""
     quartiles = np.array([1, 2, 3]) * len(square) // 4
     sample = jnp.sort(finite(square[np.ix_(quartiles, quartiles)]).ravel())
     offset = (values - sample[4]) * (1 / jnp.clip(sample[7] - sample[1], 1e-30, 1e30))
-    bits = lax.bitcast_convert_type(1 + jnp.abs(offset).astype("float32"), "int32")
-    distance = jnp.clip((bits >> (23 - BITS)) - (127 << BITS), 0, (DOUBLINGS << BITS) - 2) + jnp.isinf(values)
-    return ((DOUBLINGS << BITS) + jnp.where(offset < 0, -1 - distance, distance)).astype("uint32")
+    pattern = lax.bitcast_convert_type(1 + jnp.abs(offset).astype("float32"), "int32")
+    distance = jnp.clip((pattern >> (23 - bits)) - (127 << bits), 0, (DOUBLINGS << bits) - 2) + jnp.isinf(values)
+    return ((DOUBLINGS << bits) + jnp.where(offset < 0, -1 - distance, distance)).astype("uint32")
