@@ -156,6 +156,12 @@ def test_identical_members_leave_no_gap(kind, dtype):
     assert np.isfinite(credal.centre).all()
 
 
+@pytest.mark.parametrize(("rows", "classes"), [(70, 40), (1, 65), (150, 1000)])
+def test_a_single_distribution_of_many_classes_leaves_no_gap(rows, classes):
+    credal = CredalSet.from_members(ensemble(1, rows, classes))
+    np.testing.assert_array_equal(upper_entropy(credal) - lower_entropy(credal), 0)
+
+
 def test_saturated_logits_give_finite_entropies():
     logits = np.array([[65504, -65504, 0], [100, 0, 0], [0, 0, -65504]], np.float16)
     credal = CredalSet.from_members(jax.nn.softmax(logits))

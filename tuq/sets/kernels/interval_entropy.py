@@ -1,6 +1,8 @@
 """Both entropies of probability intervals, for arrays of shape (rows, classes)."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +17,7 @@ from tuq.sets.probabilities import chord_slope, entropy_terms, surprise
 
 SEARCH_BLOCK = 2**17
 REDO_BLOCK = 2**13
+MANY = 2 * FEW  # More classes than this fill the vector unit by themselves.
 
 
 def maximum(lower: Array, upper: Array) -> Optimum:
@@ -24,8 +27,8 @@ def maximum(lower: Array, upper: Array) -> Optimum:
         level = water_level(lower, upper)
         return _optimum(jnp.clip(level, lower, upper), jnp.zeros_like(level), level)
 
-    if lower.shape[1] > 2 * FEW:  # enough classes to fill the vector unit by themselves
-        return in_blocks(jax.vmap(solve), lower, upper, elements=8 * BLOCK)
+    if lower.shape[1] > MANY:
+        return _row_by_row(solve, lower, upper)
     return in_blocks(lambda *block: solve(*transposed(*block)), lower, upper, elements=BLOCK)
 
 
@@ -40,9 +43,12 @@ def minimum(lower: Array, upper: Array, limit: int) -> Optimum:
     found = in_blocks(partial(_search, core=core, limit=limit), lower, upper, elements=SEARCH_BLOCK)
     if core is None:
         return found
-    return redo(
+    found = redo(
         partial(_search, core=None, limit=limit), found.gap > CLOSED / 2, found, lower, upper, elements=REDO_BLOCK
     )
+    if classes > MANY:  # summed again in the layout of the maximum, which rounds differently
+        return _row_by_row(_optimum, found.distribution, found.gap, found.multiplier)
+    return found
 
 
 def slopes(found: Optimum, lower: Array, upper: Array, maximise: bool) -> tuple[Array, Array]:
@@ -87,6 +93,10 @@ def _core(lower: Array, width: Array, slope: Array, top: Array, size: int) -> tu
     kept = (jnp.take_along_axis(values, chosen, 0) for values in (lower, width, slope))
     lower, width, slope = (jnp.concatenate([first, last[None]]) for first, last in zip(kept, lump, strict=True))
     return order, Classes(lower, width, slope, own_order)
+
+
+def _row_by_row(kernel: Callable[..., Any], *arrays: Array) -> Any:
+    return in_blocks(jax.vmap(kernel), *arrays, elements=8 * BLOCK)
 
 
 def _optimum(distribution: Array, gap: Array, multiplier: Array) -> Optimum:
