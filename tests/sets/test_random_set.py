@@ -7,6 +7,7 @@ import pytest
 from scipy.special import entr, softmax
 
 from tuq import RandomSet, entropy_optimum, lower_entropy, upper_entropy
+from tuq.sets.kernels import orderings
 
 FOCAL = [[1, 0, 0], [0, 1, 0], [1, 1, 0], [0, 1, 1], [1, 1, 1]]
 MASSES = [0.5, 0.1, 0.1, 0.1, 0.2]
@@ -104,6 +105,15 @@ def test_a_hundred_classes_close():
     np.testing.assert_allclose(
         least.distribution, np.einsum("rs,rsc->rc", belief.masses, np.eye(100)[receivers]), atol=1e-6
     )
+
+
+def test_single_classes_and_the_full_set_need_no_search():
+    masses = np.random.default_rng(0).dirichlet(np.ones(41), 8).astype("float32")
+    sets = np.r_[np.eye(40, dtype=bool), np.ones((1, 40), bool)]
+    found = jax.jit(lambda masses: orderings.minimum(masses, sets, degree=2, limit=0))(masses)
+    best = masses[:, :-1] + masses[:, -1:] * np.eye(40)[masses[:, :-1].argmax(1)]
+    np.testing.assert_allclose(found.value, entr(best).sum(1), atol=2e-6)
+    np.testing.assert_allclose(found.gap, 0, atol=2e-6)
 
 
 def test_gradients_match_finite_differences():

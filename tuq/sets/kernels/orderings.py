@@ -44,8 +44,8 @@ def minimum(
     links = Incidence.of(members, degree)
 
     def solve_block(masses: Array) -> Optimum:
-        value, distribution, regions = jax.vmap(partial(_start, links))(masses)
-        roots = Nodes(jnp.arange(len(masses), dtype=jnp.int32), 0 * value, regions)
+        value, distribution, bound, regions = jax.vmap(partial(_start, links))(masses)
+        roots = Nodes(jnp.arange(len(masses), dtype=jnp.int32), bound, regions)
 
         def expand(nodes: Nodes, known: Array) -> Expansion:
             return jax.vmap(partial(_branch, links))(masses[nodes.row], nodes.state, nodes.bound, known)
@@ -67,12 +67,20 @@ def _try_every_order(members: Array, masses: Array) -> Optimum:
     return Optimum(best, values.min(), jnp.zeros((), masses.dtype), jnp.where(members, best, 0).max(1))
 
 
-def _start(links: Incidence, masses: Array) -> tuple[Array, Array, _Region]:
-    """A greedy solution, and the prices of the chord relaxation."""
+def _start(links: Incidence, masses: Array) -> tuple[Array, Array, Array, _Region]:
+    """A greedy solution, a first bound, and the prices of the chord relaxation.
+
+    The bound lets the class of highest belief take the mass of every larger set, which majorises the whole credal set.
+    It is attained when that class belongs to them all, as with single classes and the full set.
+    """
     amounts = links.spread(masses)
-    sure = total(links.spread(jnp.where(links.total(links.real.astype(jnp.int32)) == 1, masses, 0)))
+    single = links.total(links.real.astype(jnp.int32)) == 1
+    sure = total(links.spread(jnp.where(single, masses, 0)))
     prices = -links.greatest(-chord_slope(sure, total(amounts) - sure))
-    return *_descend(links, masses, total(amounts)), _Region(links.real, sure, total(amounts), prices)
+    value, distribution = _descend(links, masses, total(amounts))
+    relaxed = sure.at[sure.argmax()].add(jnp.where(single, 0, masses).sum())
+    bound = value + (entropy_terms(relaxed) - entropy_terms(distribution)).sum()
+    return value, distribution, bound, _Region(links.real, sure, total(amounts), prices)
 
 
 def _descend(links: Incidence, masses: Array, scores: Array) -> tuple[Array, Array]:
