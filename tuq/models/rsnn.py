@@ -91,10 +91,7 @@ class RSNN(NetworkModel):
         return outputs + jnp.broadcast_to(np.log(share / (1 - share)), outputs.shape)
 
     def _random_set(self, outputs: Array) -> RandomSet:
-        sets, beliefs = self._membership(), jax.nn.sigmoid(self._logits(outputs))
-        # The barrier keeps the compiler from working out the inclusions itself, which takes it seconds.
-        masses = RandomSet.from_beliefs(jax.lax.optimization_barrier(sets), beliefs).masses
-        return RandomSet(np.vstack([sets, np.ones_like(sets[0])]), masses)
+        return RandomSet.from_beliefs(self._membership(), jax.nn.sigmoid(self._logits(outputs)))
 
 
 def _plain_sets(focal_sets: Any, classes: int) -> FocalSets:

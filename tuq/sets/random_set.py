@@ -117,6 +117,7 @@ def _checked_sets(focal_sets: Any, values: Array, name: str) -> tuple[Any, Any]:
 @jax.jit
 def _masses(sets: Array, beliefs: Array, valid: Array) -> Array:
     """``sets`` holds the full set, perhaps as one more row than ``beliefs`` has columns."""
+    sets = jax.lax.optimization_barrier(sets)  # or the compiler works out the inclusions itself, which takes seconds
     beliefs = nan_unless(valid.all(-1), widen(beliefs))
     count = beliefs.shape[-1]
     order = jnp.argsort(sets[:count].sum(1))  # by size, inclusion is a triangular matrix
