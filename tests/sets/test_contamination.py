@@ -59,3 +59,14 @@ def test_bad_values_are_named(call, message):
 def test_a_bad_epsilon_is_nan_under_jit():
     bounds = jax.jit(lambda epsilon: Contamination(P, epsilon=epsilon).expectation([3, 2, 1]))(jnp.array([0.1, 2]))
     assert_bounds(bounds, [1.63, np.nan], [1.83, np.nan])
+
+
+def test_a_finite_space_refuses_class_numbers_and_functions():
+    mixed = Contamination([0.2, 0.3, 0.5], epsilon=0.1)
+    with pytest.raises(ValueError, match="one boolean per class"):
+        mixed.probability([0, 2, 1])
+    with pytest.raises(ValueError, match="at least one event"):
+        mixed.probability()
+    with pytest.raises(ValueError, match="payoffs must be an array of numbers"):
+        mixed.expectation(jnp.sin)
+    assert np.isnan(jax.jit(mixed.probability)(jnp.array([0, 2, 1])).lower)

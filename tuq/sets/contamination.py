@@ -74,7 +74,12 @@ class Contamination:
         """The bounds on the probability of a union: of events as in ``PBox.probability``, or of masks of classes."""
         if isinstance(self.precise, PBox):
             return _mix(self.epsilon, self.precise.probability(*events), self.imprecise.probability(*events), 1)
-        bounds = self.expectation(jnp.asarray(events, bool).any(0).astype(float))
+        if not events:
+            raise ValueError("probability needs at least one event: one boolean per class")
+        masks = jnp.stack(jnp.broadcast_arrays(*(as_array(event, "event") for event in events)))
+        boolean = (masks == 0) | (masks == 1)
+        require(boolean, "each event must hold one boolean per class", events=masks)
+        bounds = self.expectation(nan_unless(boolean.all((0, -1)), masks.any(0).astype(float)))
         return jax.tree.map(lambda end: jnp.clip(end, 0, 1), bounds)
 
 

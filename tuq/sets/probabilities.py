@@ -14,6 +14,8 @@ def as_array(values: Any, name: str, axes: int = 1) -> Any:
     """Return ``values`` as an array of at least ``axes`` axes, the last of which is not empty."""
     if not isinstance(values, jax.Array):
         values = jnp.asarray(values) if is_traced(values) else np.asarray(values)
+    if values.dtype.kind in "OSUc":
+        raise ValueError(f"{name} must be an array of numbers, but is {values}")
     if values.ndim < axes or values.shape[-1] == 0:
         raise ValueError(f"{name} needs at least {axes} axes, the last one not empty, but has shape {values.shape}")
     return values
