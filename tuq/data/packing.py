@@ -71,14 +71,14 @@ def _fields(value: Any) -> dict[str, Any]:
         field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name not in skipped
     }
     # A later version may have another default backbone, so the file spells it out.
-    return fields | {"backbone": value._network(1).backbone} if isinstance(value, NetworkModel) else fields
+    return fields | {"backbone": value.network(1).backbone} if isinstance(value, NetworkModel) else fields
 
 
 def _with_default_backbone(value: Any) -> Any:
     if not isinstance(value, NetworkModel):
         return value
     plain = dataclasses.replace(value, backbone=None)
-    return plain if plain._network(1).backbone == value.backbone else value
+    return plain if plain.network(1).backbone == value.backbone else value
 
 
 def _absent(field: str, name: str) -> optax.GradientTransformation:

@@ -84,7 +84,7 @@ def _probe(model: Any, state: Any) -> list[Any]:
         return [reading for pair in zip(model.parts, state, strict=True) for reading in _probe(*pair)]
     if not isinstance(model, NetworkModel):
         return []
-    shape, network = (4, *(state.origin.shape or (1,))), model._network(state.outputs)
+    shape, network = (4, *(state.origin.shape or (1,))), model.network(state.outputs)
     rows: Any = 2 * np.sin(np.arange(np.prod(shape), dtype=np.float32)).reshape(shape)
     with jax.default_matmul_precision("highest"):
         return jax.tree.leaves(jax.jit(lambda learned: model.read(learned, network, rows))(state.learned))

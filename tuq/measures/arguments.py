@@ -11,7 +11,9 @@ from tuq.sets.probabilities import distributions
 
 
 def is_array(value: Any) -> bool:
-    """Whether ``value`` is plain numbers, and not a prediction."""
+    """Whether ``value`` is plain numbers, and not a prediction, which may be a named tuple."""
+    if isinstance(value, tuple) and hasattr(value, "mean"):
+        return False
     return isinstance(value, list | tuple | float | int) or hasattr(value, "__array__") or hasattr(value, "dtype")
 
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tuq.measures.arguments import is_array
 from tuq.pytrees import pytree
 from tuq.sets.entropy import AnySet, lower_entropy, upper_entropy
 from tuq.sets.probabilities import distributions, entropy_terms
@@ -37,7 +38,8 @@ def decompose(prediction: Any) -> Decomposition:
     A ContNN's prediction                   the precise model's      the interval model's, weighted
     ======================================  =======================  ============================
 
-    A prediction of your own takes part by having a method ``decompose()`` that returns a ``Decomposition``.
+    A prediction of your own takes part by having a method ``decompose()`` that returns a ``Decomposition``, or else
+    ``.aleatoric`` and ``.epistemic``, or a ``.credal_set``.
 
     >>> parts = decompose([[1.0, 0.0], [0.0, 1.0]])  # two members, sure of different classes
     >>> print(f"{parts.aleatoric:.3f} {parts.epistemic:.3f} {parts.total:.3f}")
@@ -47,6 +49,15 @@ def decompose(prediction: Any) -> Decomposition:
         return prediction.decompose()
     if isinstance(prediction, AnySet):
         return _decompose_set(prediction)
+    if hasattr(prediction, "aleatoric") and hasattr(prediction, "epistemic"):
+        return Decomposition(jnp.asarray(prediction.aleatoric), jnp.asarray(prediction.epistemic))
+    if hasattr(prediction, "credal_set"):
+        return decompose(prediction.credal_set)
+    if not is_array(prediction):
+        raise ValueError(
+            f"a {type(prediction).__name__} does not say how its uncertainty splits: give it .aleatoric and .epistemic "
+            "or a method decompose(), or predict a tuq.NormalMixture or tuq.CategoricalMixture"
+        )
     return decompose_members(distributions(prediction, "probabilities", stacked=True))
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.softmax import softmax
 from tuq.measures.decomposition import Decomposition, decompose
-from tuq.measures.mixtures import CategoricalMixture, NormalMixture
+from tuq.measures.mixtures import CategoricalMixture, NormalMixture, as_prediction
 from tuq.pytrees import pytree, unchecked
 from tuq.sets.credal import CredalSet
 
@@ -129,8 +129,9 @@ class ContaminatedRegression(_Contaminated):
 
     def decompose(self) -> Decomposition:
         """AU is the precise model's noise variance, and EU the square of the weighted half-width."""
-        epistemic = (1 - self.weight) ** 2 * decompose(self.imprecise).epistemic
-        return Decomposition(decompose(self.precise).aleatoric, epistemic)
+        own = self.imprecise
+        squared = decompose(own).epistemic if hasattr(own, "decompose") else own.bounds.radius**2
+        return Decomposition(decompose(self.precise).aleatoric, (1 - self.weight) ** 2 * squared)
 
 
 @pytree
@@ -149,16 +150,16 @@ class ContaminatedClassification(_Contaminated):
 
 def contaminate(precise: Any, imprecise: Any, weight: Any) -> ContaminatedRegression | ContaminatedClassification:
     """Combine two predictions for the same rows by equation (16)."""
+    classifying = "credal_set" in dir(imprecise)
+    if not classifying and "bounds" not in dir(imprecise):
+        raise ValueError(
+            f"an interval model's prediction needs .bounds or .credal_set, but {type(imprecise).__name__} has neither"
+        )
+    precise = as_prediction(precise, jnp.shape(imprecise.mean) if classifying else None)
     if jnp.shape(precise.mean) != jnp.shape(imprecise.mean):
         shapes = f"{jnp.shape(precise.mean)} and {jnp.shape(imprecise.mean)}"
         raise ValueError(f"both models must have the same task, but their means have shapes {shapes}")
-    if "credal_set" in dir(imprecise):
-        return ContaminatedClassification(precise, imprecise, weight)
-    if "bounds" in dir(imprecise):
-        return ContaminatedRegression(precise, imprecise, weight)
-    raise ValueError(
-        f"an interval model's prediction needs .bounds or .credal_set, but {type(imprecise).__name__} has neither"
-    )
+    return (ContaminatedClassification if classifying else ContaminatedRegression)(precise, imprecise, weight)
 
 
 def _beside(members: Array, other: Array) -> Array:

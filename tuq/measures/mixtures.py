@@ -4,12 +4,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float
 
 from tuq.checks import nan_unless, require
+from tuq.measures.arguments import is_array
 from tuq.measures.decomposition import Decomposition, decompose_members
 from tuq.pytrees import assign, pytree, static, unchecked
+from tuq.sets.probabilities import distributions, surprise
 
 
 @pytree
@@ -96,9 +99,22 @@ class CategoricalMixture:
         return of_class(jax.nn.logsumexp(jax.nn.log_softmax(self.logits), 0) - jnp.log(len(self.logits)), y)
 
 
-def is_label(y: Any, classes: int, name: str = "y") -> Any:
-    """Whether each ``y`` is one of 0 … classes − 1. Raises where it is known not to be."""
-    valid = (y >= 0) & (y < classes) & (y % 1 == 0)
+def as_prediction(value: Any, shape: tuple[int, ...] | None) -> Any:
+    """Accept an array of class probabilities of this ``shape``, or members' first. Regression has no ``shape``."""
+    if not is_array(value):
+        return value
+    if shape is None:
+        raise ValueError("in regression, predict must return a prediction such as tuq.NormalMixture, not an array")
+    members = distributions(value, "probabilities")
+    if shape not in (members.shape, members.shape[1:]):
+        raise ValueError(f"probabilities must have shape {shape}, after any members, but have shape {members.shape}")
+    return unchecked(CategoricalMixture, logits=-surprise(members if members.ndim > len(shape) else members[None]))
+
+
+def is_label(y: Any, classes: int, name: str = "y", ignored: Any = False) -> Any:
+    """Whether each ``y`` is one of 0 … classes − 1, or ``ignored``. Raises where it is known not to be."""
+    with np.errstate(invalid="ignore"):
+        valid = ignored | ((y >= 0) & (y < classes) & (y * 1 % 1 == 0))
     require(valid, f"{name} must hold whole numbers from 0 to {classes - 1}", **{name: y})
     return valid
 

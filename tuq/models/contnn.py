@@ -18,7 +18,8 @@ class ContNN:
     AU is the precise model's. EU is the interval model's half-width h, weighted: ((1 − w)·h)² in regression and
     (1 − w)·h in classification. The state is the pair of the two models' states, and does not depend on the weight.
 
-    Any precise model will do, and any interval model whose prediction has ``.bounds`` or ``.credal_set``.
+    Any precise model will do, even one that predicts an array of members' probabilities, and any interval model whose
+    prediction has ``.bounds`` or ``.credal_set``.
 
     >>> import jax, numpy as np, tuq
     >>> x = np.linspace(-1, 1, 100)

@@ -26,7 +26,7 @@ def convolve(
     taps, sides = kernel.shape[:-2], x.shape[1:-1]
     reach = [(count - 1) * gap + 1 for count, gap in zip(taps, rhs_dilation, strict=True)]
     pads = jax.lax.padtype_to_pads(sides, reach, strides, padding) if isinstance(padding, str) else padding
-    x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(*pad, 0) for pad in [(0, 0), *pads, (0, 0)]])
+    x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(low, high, 0) for low, high in [(0, 0), *pads, (0, 0)]])
     shifts = [
         [slice(start, side - span + start + 1, stride) for start in range(0, span, gap)]
         for side, span, gap, stride in zip(x.shape[1:-1], reach, rhs_dilation, strides, strict=True)

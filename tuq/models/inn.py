@@ -124,9 +124,9 @@ class INN(NetworkModel):
         )
         return IntervalNormal(centre.shifted(shift), half_width)
 
-    def _network(self, outputs: int) -> Network:
+    def network(self, outputs: int) -> Network:
         plain = self.design == "covering" and self.backbone is None
-        return Network(MLP(), outputs) if plain else super()._network(outputs)
+        return Network(MLP(), outputs) if plain else super().network(outputs)
 
     def _location_and_noise(self, outputs: Array, calibration: Any) -> tuple[Array, Array]:
         """For each row and box, the point network's value and the noise's deviation, in standard units."""

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from tuq.checks import is_traced, require
+from tuq.measures.mixtures import is_label
 from tuq.models.tasks import Classification, Task
 
 FEWEST_ROWS = 2
@@ -25,7 +26,7 @@ def numbers(values: Any, name: str) -> Any:
 
 
 def checked_examples(task: Task, x: Any, y: Any, mask: Any) -> tuple[Any, Any, Any, Any]:
-    """Return ``x``, ``y`` and ``mask`` as arrays, and whether the kept rows are sound. Masked rows may hold anything."""
+    """Return ``x``, ``y`` and ``mask`` as arrays, and whether the kept rows are sound. Others may hold anything."""
     x, y = numbers(x, "x"), numbers(y, "y")
     classifying = isinstance(task, Classification)
     if not 1 <= y.ndim <= (1 if classifying else 2):
@@ -42,15 +43,13 @@ def checked_examples(task: Task, x: Any, y: Any, mask: Any) -> tuple[Any, Any, A
         (_where_kept(kept, finite(x)), "x must be finite", {"x": x}),
         (_where_kept(kept, finite(y)), "y must be finite", {"y": y}),
     ]
-    if isinstance(task, Classification):
-        with np.errstate(invalid="ignore"):
-            labels = (y >= 0) & (y < task.num_classes) & (y * 1 % 1 == 0)
-        rules.append((~kept | labels, f"y must hold whole numbers from 0 to {task.num_classes - 1}", {"y": y}))
     sound = True
     for valid, rule, shown in rules:
         require(valid, rule, **shown)
         sound = sound & valid.all()
-    if not classifying and not is_traced(y, kept):
+    if isinstance(task, Classification):
+        sound = sound & is_label(y, task.num_classes, ignored=~kept).all()
+    elif not is_traced(y, kept):
         _require_resolution(y[kept].astype(float))
     return x, y, kept, sound
 

@@ -43,7 +43,7 @@ class _Posterior(NamedTuple):
     inverse_lengths: Float[Array, " directions"]
     weights: Float[Array, " columns"]
     residual_squares: Float[Array, ""]
-    count: Float[Array, ""]
+    count: Float[Array, ""]  # type: ignore[assignment]
 
 
 def bayesian_linear(basis: Callable[[Array], Array] = jnp.asarray) -> Model:

@@ -17,11 +17,11 @@ from jaxtyping import Array, PRNGKeyArray
 from tuq.checks import nan_unless, require
 from tuq.models import inputs
 from tuq.models.examples import Examples
-from tuq.models.network import Network, Variables, in_blocks
+from tuq.models.network import Network, Variables, frozen, in_blocks
 from tuq.models.scaling import Scaler
 from tuq.models.tasks import Classification, Regression, Task
 from tuq.models.training import Training
-from tuq.pytrees import pytree, static
+from tuq.pytrees import assign, pytree, static
 
 
 class Model(NamedTuple):
@@ -45,17 +45,19 @@ def as_model(model: Any) -> Any:
 
 
 def fit_masked(model: Any, key: PRNGKeyArray, x: Any, y: Any, mask: Any) -> Any:
-    """Call any model's ``fit``, however it names its mask."""
-    if mask is None:
-        mask = np.ones(len(y), bool)
+    """Call any model's ``fit``, however it names its mask. One that takes none can only learn from all the rows."""
     signature = inspect.signature(model.fit)
-    try:
-        call = (
-            signature.bind(key, x, y, mask=mask) if "mask" in signature.parameters else signature.bind(key, x, y, mask)
-        )
-    except TypeError:
-        raise ValueError(f"fit must take (key, x, y, mask), but takes {signature}") from None
-    return model.fit(*call.args, **call.kwargs)
+    flags = np.ones(len(y), bool) if mask is None else mask
+    if "mask" in signature.parameters and signature.parameters["mask"].kind != inspect.Parameter.POSITIONAL_ONLY:
+        return model.fit(key, x, y, mask=flags)
+    parameters = list(signature.parameters.values())
+    # A fourth argument with a default of its own, such as a step size, is a setting.
+    fourth = [p for p in parameters[3:4] if p.kind < p.KEYWORD_ONLY and (p.default is None or p.default is p.empty)]
+    if fourth or any(p.kind == p.VAR_POSITIONAL for p in parameters[:3]):
+        return model.fit(key, x, y, flags)
+    if mask is not None or len(parameters) < 3:
+        raise ValueError(f"fit must take (key, x, y, mask), but takes {signature}")
+    return model.fit(key, x, y)
 
 
 @pytree
@@ -81,6 +83,8 @@ class NetworkModel(abc.ABC):
     def __post_init__(self) -> None:
         if not isinstance(self.task, Regression | Classification):
             raise ValueError(f"task must be Regression() or Classification(num_classes), but is {self.task!r}")
+        if self.backbone is not None:
+            assign(self, backbone=frozen(self.backbone))
 
     def fit(self, key: PRNGKeyArray, x: Any, y: Any, mask: Any = None) -> State:
         """Learn from raw ``x`` and ``y``. Rows where ``mask`` is false have no influence, on the scaling either."""
@@ -125,7 +129,8 @@ class NetworkModel(abc.ABC):
         start_key, training_key = jax.random.split(key)
         return self.training.run(training_key, dict(network.init(start_key, examples.x[:1])), examples, loss, score)
 
-    def _network(self, outputs: int) -> Network:
+    def network(self, outputs: int) -> Network:
+        """The backbone, or else the task's default one, under a head of this many outputs."""
         return Network(self.task.backbone if self.backbone is None else self.backbone, outputs)
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -136,7 +141,7 @@ class NetworkModel(abc.ABC):
         x_scaler = Scaler.of(x, mask)
         y, y_scaler = self.task.encode(y, mask)
         examples = Examples.shuffled(order_key, x_scaler.standardise(x), y, mask)
-        learned = self.learn(learning_key, self._network(self.outputs(y)), examples)
+        learned = self.learn(learning_key, self.network(self.outputs(y)), examples)
         x_scaler = dataclasses.replace(x_scaler, mean=nan_unless(sound, x_scaler.mean))
         return State(origin, x_scaler, y_scaler, learned, self.outputs(y))
 
@@ -145,6 +150,6 @@ class NetworkModel(abc.ABC):
         batch = x.shape[: x.ndim - state.origin.ndim]
         x = x.reshape(-1, *state.origin.shape or (1,))
         x = state.x_scaler.standardise(jnp.where(jnp.isfinite(x), x, jnp.nan))
-        network = self._network(state.outputs)
+        network = self.network(state.outputs)
         readings = in_blocks(lambda block: self.read(state.learned, network, block), x)
         return self.interpret(state, jax.tree.map(lambda rows: rows.reshape(batch + rows.shape[1:]), readings))

@@ -1,9 +1,11 @@
 """The default backbone, and the head that turns any backbone into a predictor."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
 
+import flax.core
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -83,6 +85,35 @@ class Network(nn.Module):
         with quick_convolutions():
             (outputs, _), updated = self.apply(variables, x, True, rngs={"dropout": key}, mutable=mutable)
         return outputs, dict(updated)
+
+
+def frozen(backbone: nn.Module) -> nn.Module:
+    """``backbone`` with tuples for its lists and frozen dictionaries, as ``jit`` needs. Shared layers stay shared."""
+    copies: dict[int, nn.Module] = {}
+
+    def freeze(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return tuple(map(freeze, value))
+        if isinstance(value, dict):
+            return flax.core.FrozenDict({name: freeze(item) for name, item in value.items()})
+        if not isinstance(value, nn.Module) or _is_hashable(value):
+            return value
+        names = [field.name for field in dataclasses.fields(value) if field.init and field.name != "parent"]
+        return copies.setdefault(id(value), value.clone(**{name: freeze(getattr(value, name)) for name in names}))
+
+    if not isinstance(backbone, nn.Module):
+        raise ValueError(f"backbone must be an instance of a flax.linen.Module, but is {backbone!r}")
+    if not _is_hashable(result := freeze(backbone)):
+        raise ValueError(f"the attributes of backbone {type(backbone).__name__} must be hashable: make arrays tuples")
+    return result
+
+
+def _is_hashable(module: nn.Module) -> bool:
+    try:
+        hash(module)
+    except TypeError:
+        return False
+    return True
 
 
 def in_blocks(function: Callable[[Array], Any], x: Array) -> Any:

@@ -115,7 +115,7 @@ class Classification:
         return jnp.log(jnp.average((errors**2).sum(-1), weights=weights) + 1e-3)
 
     def calibrate(self, outputs: Array, y: Array, weights: Array) -> Float[Array, ""]:
-        """The factor on the logits, or inverse temperature: its posterior mean, under a log-normal prior of deviation ½."""
+        """The posterior mean of the inverse temperature, under a log-normal prior of deviation ½."""
         logs = jnp.linspace(-2.5, 1.5, 41)
         evidence = jax.lax.map(lambda log: (weights * self.log_likelihood(jnp.exp(log) * outputs, y)).sum(), logs)
         return jnp.exp((jax.nn.softmax(evidence - 2 * logs**2) * logs).sum())

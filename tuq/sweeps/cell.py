@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from tuq.checks import nan_unless
 from tuq.data.problem import Problem
 from tuq.measures.decomposition import decompose
+from tuq.measures.mixtures import as_prediction
 from tuq.models.catalogue import predict_with_each
 from tuq.models.tasks import Classification
 from tuq.sweeps.grid import Cell, add_noise, keep_rows
@@ -65,7 +66,8 @@ def run_cell(key: PRNGKeyArray, models: Mapping[str, Any], problem: Problem, cel
 
 
 def _judge(prediction: Any, problem: Problem, noisy_test: Array) -> Outcome:
-    classifying = isinstance(problem.task, Classification)
+    shape = (len(problem.y_test), problem.task.num_classes) if isinstance(problem.task, Classification) else None
+    prediction, classifying = as_prediction(prediction, shape), shape is not None
     point = jnp.argmax(prediction.mean, -1) if classifying else prediction.mean
     if point.shape != problem.y_test.shape:
         raise ValueError(f"a prediction's mean of shape {prediction.mean.shape} does not suit {problem.task}")
@@ -80,4 +82,4 @@ def _judge(prediction: Any, problem: Problem, noisy_test: Array) -> Outcome:
     size = jnp.sqrt(problem.y.var(0).mean() + noisy_test.var(0).mean()) + 1e-3 * jnp.abs(problem.y).max()
     sound = jnp.isfinite(values).all() & ((size == 0) | (values[3] <= _BLOWN_UP * size))
     rows = (jnp.broadcast_to(part, point.shape)[:EXAMPLE_ROWS] for part in (point, parts.aleatoric, parts.epistemic))
-    return Outcome(Scores(*nan_unless(sound, values), ~sound), Example(*rows))
+    return Outcome(Scores._make([*nan_unless(sound, values), ~sound]), Example(*rows))
