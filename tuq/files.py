@@ -34,6 +34,15 @@ def write_all(folder: Path, files: dict[str, bytes]) -> None:
             file = stack.enter_context(atomic(folder / name))
             file.write(content)
             file.flush()
+    for name in files:
+        remove_drafts(folder / name)
+
+
+def remove_drafts(pattern: Path) -> None:
+    """Delete what killed processes left of files whose names match that of ``pattern``."""
+    for draft in pattern.parent.glob(f".{pattern.name}.[0-9]*.part"):
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:

@@ -3,6 +3,7 @@ import errno
 import json
 import os
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 import tuq
 from tuq.cli.main import main
 from tuq.report.findings import findings
+from tuq.sweeps.resuming import stored_sweep
 from tuq.sweeps.store import Store
 
 X = np.random.default_rng(0).normal(size=(400, 1))
@@ -115,3 +117,30 @@ def test_the_verdict_follows_the_results(finished):
     found = findings(dataclasses.replace(results, scores={"swapped": swapped}))
     assert "depend on each other in swapped" in found[0]
     assert "1 of 12 cells diverged" in found[-1]
+
+
+def test_going_on_clears_drafts_and_spares_what_is_not_its_own(copied):
+    folder = Store.open(copied).folder
+    drafts = [folder / ".cells-0000003.npz.77.part", copied / ".report.html.77.part"]
+    others = [copied / "reference.csv", copied / ".notes.77.part", folder.with_name("damaged") / "record.json"]
+    for path in drafts + others:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    tuq.dependency_report(DATA, {"=own": own_model()}, copied, GRID)
+    assert not any(path.exists() for path in drafts)
+    assert [path.read_text() for path in others] == ["mine"] * 3
+
+
+def test_a_constant_target_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="the target is constant"):
+        tuq.dependency_report(dataclasses.replace(DATA, y=np.full(400, 3.0)), {"own": own_model()}, tmp_path, GRID)
+
+
+def test_models_that_differ_only_in_arrays_they_close_over_are_stored_apart(tmp_path):
+    def stored(weights):
+        key = jax.random.key(0)
+        fit = jax.jit(lambda _, x, y, mask: (jax.random.choice(key, weights), 1.0))
+        return stored_sweep(DATA, {"own": (fit, own_model()[1])}, tuq.Grid([0.1], [0], 1), 0, tmp_path)
+
+    first, second = (stored(jnp.full(3000, value)).results().scores["own"].aleatoric.item() for value in (1.0, 2.0))
+    assert (first, second) == pytest.approx((1, 2))

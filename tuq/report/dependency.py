@@ -1,5 +1,7 @@
 """The dependency experiment, from data to report."""
 
+import filecmp
+import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,10 @@ from tuq.sweeps.grid import Grid
 from tuq.sweeps.results import REFERENCE, Results
 from tuq.sweeps.resuming import stored_sweep
 from tuq.sweeps.store import Store
+
+log = logging.getLogger(__name__)
+
+_REFERENCE_FILE = "reference.csv"
 
 
 def dependency_report(
@@ -37,19 +43,30 @@ def publish(store: Store, out: Path) -> list[str]:
         files = page_files(title, found, _sections(results))
     files |= {"results.csv": csv_bytes(results.table(results.models)), "summary.json": json_bytes(results.summary())}
     if REFERENCE in results.scores:
-        files["reference.csv"] = csv_bytes(results.table([REFERENCE]))
-    for folder in dict.fromkeys([store.folder, out]):
-        write_all(folder, files)
-    if "reference.csv" not in files:
-        (out / "reference.csv").unlink(missing_ok=True)
+        files[_REFERENCE_FILE] = csv_bytes(results.table([REFERENCE]))
+    earlier = out / _REFERENCE_FILE
+    is_foreign = earlier.exists() and not _is_stored(earlier, store)
+    write_all(store.folder, files)
+    if is_foreign and _REFERENCE_FILE in files:
+        del files[_REFERENCE_FILE]
+        log.warning("%s is from no stored sweep, so it stays: this one's is in %s", earlier, store.folder)
+    if out != store.folder:
+        write_all(out, files)
+    if not is_foreign and _REFERENCE_FILE not in files:
+        earlier.unlink(missing_ok=True)
     return found
+
+
+def _is_stored(path: Path, store: Store) -> bool:
+    """Whether a sweep beside ``store`` keeps a copy of this file, so that nothing is lost with it."""
+    return any(filecmp.cmp(path, copy, shallow=False) for copy in store.folder.absolute().parent.glob(f"*/{path.name}"))
 
 
 def _sections(results: Results) -> list[Section]:
     unit = "Variances are drawn as their roots." if results.is_regression else "AU and EU are in nats."
     maps = (
-        "Means over the test rows and the seeds. If the two were independent, AU would change only from row to row of a "
-        f"map, and EU only from column to column. Each map has its own colour scale. {unit}"
+        "Means over the test rows and the seeds. If the two were independent, AU would change only from row to row of "
+        f"a map, and EU only from column to column. Each map has its own colour scale. {unit}"
     )
     curves = "Each knob is turned with the other at its lowest. Bands are 95% intervals over the seeds."
     if {"bnn", "contnn"} <= set(results.models):
@@ -60,11 +77,7 @@ def _sections(results: Results) -> list[Section]:
         Section("Response to each knob", [curves], figure=response_curves(results), figure_name="response-curves"),
         Section("Example fits", [fits], figure=example_fits(results), figure_name="example-fits"),
         Section("Leaks", _definitions(results), [_statistics(results, name) for name in results.scores]),
-        Section(
-            "Data and settings",
-            results.record["notes"],
-            _settings(results),
-        ),
+        Section("Data and settings", results.record["notes"], _settings(results)),
     ]
 
 

@@ -87,7 +87,8 @@ def _reference(results: Results) -> list[str]:
 def _divergences(results: Results) -> list[str]:
     reasons = {REFERENCE: "have too few rows to determine the posterior"}
     return [
-        f"{label(name)}: {count} of {results.grid.size} cells {reasons.get(name, 'diverged')} and are left out of every mean."
+        f"{label(name)}: {count} of {results.grid.size} cells {reasons.get(name, 'diverged')} "
+        "and are left out of every mean."
         for name, dependence in results.dependence.items()
         if (count := dependence.diverged)
     ]

@@ -30,9 +30,9 @@ def ood_report(results: pd.DataFrame, dataset: Dataset, seed: int, out: Path) ->
             )
             row[f"Accuracy, {_labels(noise)}"] = f"{means['accuracy'][noise, model]:.1%}"
     method = (
-        "Each class in turn is left out of training. The AUROC is the chance that a test row of that class has a higher "
-        "EU than a test row of another: 0.5 is chance. Accuracy is for the other classes. The baseline uses the "
-        "distance to the nearest training row, in standard units. Means ± standard errors over the classes."
+        "Each class in turn is left out of training. The AUROC is the chance that a test row of that class has a "
+        "higher EU than a test row of another: 0.5 is chance. Accuracy is for the other classes. The baseline uses "
+        "the distance to the nearest training row, in standard units. Means ± standard errors over the classes."
     )
     settings = {"data": dataset.name, "models": models, "left_out": classes, "noise": levels, "seed": seed}
     summary = {"settings": settings, "means": means.reset_index().to_dict("records")}
@@ -50,7 +50,8 @@ def _labels(noise: float) -> str:
 def _dots(results: pd.DataFrame) -> Figure:
     models = results["model"].unique()
     figure, axes = panels(1, results["noise"].nunique(), (4.2, 0.3 * len(models) + 0.6), sharex=True, sharey=True)
-    for axis, (noise, level) in zip(axes[0], results.groupby("noise", sort=False), strict=True):
+    for axis, noise in zip(axes[0], results["noise"].unique(), strict=True):
+        level = results[results["noise"] == noise]
         for place, model in enumerate(models):
             aurocs = level["auroc"][level["model"] == model]
             axis.plot(aurocs, np.full(len(aurocs), place), "o", color=colour(model, place), alpha=0.5, markersize=5)

@@ -45,12 +45,12 @@ def page_files(title: str, findings: Sequence[str], sections: Sequence[Section])
     return {**files, "report.html": page.encode()}
 
 
-def csv_bytes(frame: pd.DataFrame, header: bool = True) -> bytes:
+def csv_bytes(frame: pd.DataFrame) -> bytes:
     """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
-    texts = {name: frame[name].map(as_text) for name in frame.select_dtypes(exclude=["number", "bool"])}
-    return (
-        frame.assign(**texts).rename(columns=as_text).to_csv(index=False, header=header, lineterminator="\n").encode()
-    )
+    texts: dict[Any, pd.Series] = {
+        name: frame[name].map(as_text) for name in frame.select_dtypes(exclude=["number", "bool"])
+    }
+    return frame.assign(**texts).rename(columns=as_text).to_csv(index=False, lineterminator="\n").encode()
 
 
 def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:

@@ -77,8 +77,8 @@ def example_fits(results: Results) -> Figure:
     figure, axes = panels(len(corners(grid)), len(results.scores), (2.2, 1.9), sharex=shared, sharey=shared)
     for corner, (row, cell) in enumerate(zip(axes, corners(grid), strict=True)):
         for axis, example in zip(row, results.examples.values(), strict=True):
-            names = draw(axis, Example(*(_first_target(values[corner]) for values in example)), results, corner)
-        noise, removed, _ = np.unravel_index(cell, grid.shape)
+            names = draw(axis, Example._make(_first_target(values[corner]) for values in example), results, corner)
+        noise, removed, _ = map(int, np.unravel_index(cell, grid.shape))
         row[0].set_ylabel(f"noise {100 * grid.noise[noise]:g}%, removed {100 * grid.removed[removed]:g}%", fontsize=8)
     for axis, name in zip(axes[0], results.examples, strict=True):
         axis.set_title(label(name))
@@ -130,7 +130,7 @@ def _logarithmic(axis: Axes) -> None:
         axis.yaxis.set_minor_formatter(NullFormatter())
 
 
-def _first_target(values: np.ndarray) -> np.ndarray:
+def _first_target(values: Any) -> np.ndarray:
     return values.reshape(len(values), -1)[:, 0]
 
 

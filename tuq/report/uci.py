@@ -69,5 +69,5 @@ def _against_published(nll: pd.Series, models: list[str], names: list[str]) -> l
 
 def _best(nll: pd.Series, names: list[str]) -> str:
     scores = {name: nll[:, name].dropna() for name in names}
-    best = [f"{label(own.idxmin())} on {name} ({number(own.min())})" for name, own in scores.items() if len(own)]
+    best = [f"{label(str(own.idxmin()))} on {name} ({number(own.min())})" for name, own in scores.items() if len(own)]
     return f"The lowest test NLL is that of {listed(best)}." if best else "Every model diverged."

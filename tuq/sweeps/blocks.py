@@ -95,13 +95,13 @@ class Runner:
         """The cells at these indices."""
         return jax.tree.map(lambda field: field[indices], self.cells)
 
-    def lowered_cell(self) -> jax.stages.Lowered:
+    def traced_cell(self) -> jax.stages.Traced:
         """The computation of one cell, which does not depend on the devices or the size of a block."""
-        return self.function.lower(*jax.eval_shape(lambda *arguments: arguments, *self.shared, self.at(0)))
+        return self.function.trace(*jax.eval_shape(lambda *arguments: arguments, *self.shared, self.at(0)))
 
     def _cells_that_fit(self) -> int:
         """How many cells fill half of a device's memory, by the compiler's account of one."""
-        usage = self.lowered_cell().compile().memory_analysis()
+        usage = self.traced_cell().lower().compile().memory_analysis()
         limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
         if usage is None or limit is None:
             return 1

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from tuq.sweeps.cell import Scores
@@ -23,7 +24,7 @@ class Dependence(NamedTuple):
     Attributes:
         aleatoric_leak: The share of AU's variance over the grid that is not the effect of noise alone.
         epistemic_leak: The share of EU's variance over the grid that is not the effect of removal alone.
-        ratio_leak: The same for EU/AU. In regression even an exact posterior's EU grows with noise; this ratio does not.
+        ratio_leak: The same for EU/AU. In regression even an exact posterior's EU grows with noise, but not EU/AU.
         disentanglement_error: ¼(|1 − ρ_noise(AU)| + |ρ_noise(EU)| + |1 − ρ_removal(EU)| + |ρ_removal(AU)|), after de
             Jong et al. (arXiv:2408.12175). Each ρ is Pearson's correlation between mean uncertainty and the error on
             equally noisy test targets, along one knob with the other at its lowest.
@@ -50,7 +51,7 @@ def dependence(scores: Scores) -> Dependence:
     )
 
 
-def seed_mean(values: np.ndarray) -> np.ndarray:
+def seed_mean(values: ArrayLike) -> np.ndarray:
     """The mean over the last axis without its NaNs, or NaN where there is nothing else."""
     return np.ma.masked_invalid(values).mean(-1, keepdims=True).filled(np.nan)[..., 0]
 

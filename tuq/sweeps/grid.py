@@ -81,7 +81,7 @@ class Grid:
             require(self.noise[-1] <= 1, "noise is a share of the labels, so at most 1", noise=self.noise[-1])
             require(self.noise_mean == 0, "noise_mean is for regression only", noise_mean=self.noise_mean)
         axes = np.meshgrid(self.noise, [float(self.noise_mean)], kept, np.arange(self.seeds), indexing="ij")
-        return Cell(*(axis.ravel() for axis in axes))
+        return Cell._make(axis.ravel() for axis in axes)
 
 
 def add_noise(key: PRNGKeyArray, problem: Problem, y: Array, cell: Cell) -> Array:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.extend.core import Literal
 
 from tuq.data.datasets import Dataset
 from tuq.data.problem import Problem
@@ -33,7 +34,10 @@ def stored_sweep(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: 
         raise ValueError(f"the name {REFERENCE!r} belongs to the exact reference: give the model another")
     if isinstance(dataset.task, Regression) and np.ndim(dataset.y) == 1:
         models = {**models, REFERENCE: bayesian_linear(dataset.basis)}
-    runner = grid_runner(jax.random.key(seed), models, Problem.split(dataset.task, dataset.x, dataset.y, seed), grid)
+    problem = Problem.split(dataset.task, dataset.x, dataset.y, seed)
+    if isinstance(dataset.task, Regression) and not np.ptp(np.asarray(problem.y), axis=0).any():
+        raise ValueError("the target is constant in the training rows, and noise is added as a share of its deviation")
+    runner = grid_runner(jax.random.key(seed), models, problem, grid)
     store, wanted = None, np.zeros(grid.size, bool)
     log.info("compiling %s", ", ".join(models))
     if jax.process_index() == 0:
@@ -52,7 +56,7 @@ def stored_sweep(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: 
 
 
 def _record(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: int, runner: Runner) -> dict[str, Any]:
-    _, problem = runner.shared
+    (_, problem), cell = runner.shared, runner.traced_cell()
     settings = {
         "data": dataset.name,
         "target": dataset.target,
@@ -63,9 +67,22 @@ def _record(dataset: Dataset, models: Mapping[str, Any], grid: Grid, seed: int, 
         **dataclasses.asdict(grid),
         "seed": seed,
         "data_digest": digest(*jax.tree.leaves(problem)),
-        "code_digest": digest(runner.lowered_cell().as_text().encode()),
+        "code_digest": digest(cell.lower().as_text().encode(), *_constants(cell.jaxpr)),
     }
     return {"settings": settings, "notes": list(dataset.notes), **environment()}
+
+
+def _constants(program: Any) -> Iterator[Any]:
+    """The arrays that a jaxpr closes over, such as pretrained weights, which newer JAX leaves out of its text."""
+    jaxpr = getattr(program, "jaxpr", program)
+    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
+    for value in [*getattr(program, "consts", ()), *(atom.val for atom in atoms if isinstance(atom, Literal))]:
+        is_key = jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
+        yield jax.random.key_data(value) if is_key else value
+    for equation in jaxpr.eqns:
+        for setting in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(setting, "eqns"):
+                yield from _constants(setting)
 
 
 def _points(runner: Runner, grid: Grid) -> dict[str, np.ndarray]:

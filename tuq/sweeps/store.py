@@ -4,6 +4,7 @@ A sweep's folder is named after its settings, which include digests of the data 
 same sweep finds its finished blocks again, and any other sweep gets a folder of its own.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tuq.files import atomic, json_bytes, require_format, write_all
+from tuq.files import atomic, json_bytes, remove_drafts, require_format, write_all
 from tuq.sweeps.cell import Example, Outcome, Scores
 from tuq.sweeps.record import FORMAT_VERSION
 from tuq.sweeps.results import Results, corners, grid_of
@@ -21,9 +22,8 @@ from tuq.sweeps.results import Results, corners, grid_of
 
 def digest(*parts: Any) -> str:
     """A short fingerprint of bytes and arrays."""
-    return hashlib.sha256(b"".join(hashlib.sha256(np.asarray(part).tobytes()).digest() for part in parts)).hexdigest()[
-        :12
-    ]
+    each = (hashlib.sha256(np.asarray(part).tobytes()).digest() for part in parts)
+    return hashlib.sha256(b"".join(each)).hexdigest()[:12]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Store:
         """Start the folder for these settings under ``out``, or take it up again."""
         name = digest(json_bytes(record["settings"]))
         folder = out / "sweeps" / name
+        remove_drafts(folder / "*")
         if not (folder / "record.json").exists():
             _save(folder / "points.npz", points)
             write_all(folder, {"record.json": json_bytes({"format_version": FORMAT_VERSION, "id": name, **record})})
@@ -53,12 +54,16 @@ class Store:
         except (FileNotFoundError, TypeError, ValueError):
             raise ValueError(f"{folder} holds no sweep: {path.name} is missing or damaged") from None
         require_format(path, record.get("format_version"), FORMAT_VERSION)
-        return Store(folder, record) if own else Store.open(folder / "sweeps" / Path(str(record.get("id"))).name)
+        if "id" not in record:
+            raise ValueError(f"{folder} holds no sweep: {path.name} is not from tuq dependency")
+        return Store(folder, record) if own else Store.open(folder / "sweeps" / Path(str(record["id"])).name)
 
     def neighbours(self) -> dict[Path, list[str]]:
-        """Each other sweep under the same output folder, with the names of the settings that differ."""
-        ours = self.record["settings"]
-        others = [Store.open(path.parent) for path in sorted(self.folder.parent.glob("*/record.json"))]
+        """Each other readable sweep under the same output folder, with the names of the settings that differ."""
+        ours, others = self.record["settings"], []
+        for path in sorted(self.folder.parent.glob("*/record.json")):
+            with contextlib.suppress(ValueError):
+                others.append(Store.open(path.parent))
         return {
             other.folder: [name for name in ours if other.record["settings"].get(name) != ours[name]]
             for other in others
@@ -91,7 +96,7 @@ class Store:
             return np.concatenate([block[values] for block in blocks], 2)[:, :, first[np.searchsorted(known, wanted)]]
 
         table = gathered("cells", "scores", np.arange(grid.size).reshape(grid.shape))
-        scores = {name: Scores(*own[:-1], own[-1] > 0) for name, own in zip(names, table, strict=True)}
+        scores = {name: Scores._make([*own[:-1], own[-1] > 0]) for name, own in zip(names, table, strict=True)}
         shown = gathered("example_cells", "examples", corners(grid))
         examples = {name: Example(*own) for name, own in zip(names, shown, strict=True)}
         return Results(self.record, scores, examples, _load(self.folder / "points.npz"))
