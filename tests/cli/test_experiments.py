@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 
 from tuq.cli.main import main
+from tuq.data.datasets import from_table
+from tuq.data.encoding import learn_encoding
+from tuq.data.tables import Table
 
 RANDOM = np.random.default_rng(0)
 KINDS = np.arange(150) % 3
@@ -73,3 +76,23 @@ def test_uci_uses_the_given_splits_and_counts_repeats(tmp_path):
     (means,) = json.loads((tmp_path / "out/summary.json").read_text())["means"]
     assert means["rmse"] == pytest.approx(0.5, rel=0.25)
     assert means["nll"] == pytest.approx(np.log(0.5 * np.sqrt(2 * np.pi * np.e)), abs=0.25)
+
+
+def test_a_targets_offset_costs_no_detail():
+    table = Table(BLOBS.assign(a=BLOBS["a"] + 1.7e9))
+    data = from_table("trees", table, learn_encoding(table, "a"))
+    np.testing.assert_allclose(np.diff(data.y.astype(np.float32)), np.diff(BLOBS["a"]), atol=1e-5)
+    assert data.target.startswith("a − 17000000")
+
+
+@pytest.mark.parametrize(("command", "name"), [("uci", "test_indices.npz"), ("ood", "train-images-idx3-ubyte.gz")])
+def test_a_file_that_is_cut_short_gets_one_line(table, tmp_path, capsys, command, name):
+    (tmp_path / name).write_bytes(b"PK\x03\x04" if command == "uci" else b"\x1f\x8b\x08")
+    assert main([command, "."]) == 1
+    assert f"{name} is cut short" in capsys.readouterr().err
+
+
+def test_a_list_needs_a_value(capsys):
+    with pytest.raises(SystemExit):
+        main(["ood", "--noise", ","])
+    assert "--noise: expected at least one value" in capsys.readouterr().err

@@ -23,7 +23,9 @@ class _Items(argparse.Action):
     """Collects values that are separated by commas, spaces or both."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        setattr(namespace, self.dest, [item for group in values for item in group])
+        if not (items := [item for group in values for item in group]):
+            raise argparse.ArgumentError(self, "expected at least one value")
+        setattr(namespace, self.dest, items)
 
 
 def add_list(parser: Any, flag: str, kind: Callable[[str], Any], choices: Sequence[str] = (), **options: Any) -> None:

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from tuq.data.archive import DAMAGE
 from tuq.data.encoding import Encoding
 from tuq.data.tables import Table
+from tuq.data.target import Units
 from tuq.models.tasks import Classification, Regression, Task
 
 
@@ -41,17 +43,24 @@ def task_of(encoding: Encoding) -> Task:
 
 
 def from_table(name: str, table: Table, encoding: Encoding) -> Dataset:
-    """The rows of ``table`` that have a target."""
-    return Dataset(name, encoding.target, task_of(encoding), *encoding.examples(table), table.notes + encoding.notes)
+    """The rows of ``table`` that have a target, less any offset under which float32 would lose its detail."""
+    (x, y), target, notes = encoding.examples(table), encoding.target, table.notes + encoding.notes
+    if not encoding.classes and (shift := Units.of(y, dates=False).shift):
+        y, target = y - shift, f"{target} {'−' if shift > 0 else '+'} {abs(shift):.15g}"
+        notes.append(f"fitted the target as {target}, which changes no uncertainty and no error")
+    return Dataset(name, target, task_of(encoding), x, y, notes)
 
 
 def idx_images(folder: Path, part: str) -> Dataset:
     """The ``"train"`` or ``"t10k"`` part of a data set in MNIST's gzipped IDX files, such as Fashion-MNIST."""
 
     def read(name: str, axes: int) -> np.ndarray:
-        with gzip.open(folder / f"{part}-{name}-idx{axes}-ubyte.gz") as file:
-            content = file.read()
-        return np.frombuffer(content, np.uint8, offset=4 + 4 * axes).reshape(np.frombuffer(content, ">i4", axes, 4))
+        path = folder / f"{part}-{name}-idx{axes}-ubyte.gz"
+        try:
+            content = gzip.decompress(path.read_bytes())
+            return np.frombuffer(content, np.uint8, offset=4 + 4 * axes).reshape(np.frombuffer(content, ">i4", axes, 4))
+        except (*DAMAGE, gzip.BadGzipFile, ValueError):
+            raise ValueError(f"{path} is cut short, or not a gzipped IDX file") from None
 
     images, labels = read("images", 3), read("labels", 1)
     return Dataset(folder.resolve().name, "class", Classification(int(labels.max()) + 1), images[..., None], labels)
@@ -75,7 +84,8 @@ def digits() -> Dataset:
     from sklearn.datasets import load_digits
 
     note = "Alpaydin and Kaynak's handwritten digits, as scikit-learn ships them"
-    return Dataset("digits", "digit", Classification(10), *load_digits(return_X_y=True), [note])
+    x, y = load_digits(return_X_y=True)
+    return Dataset("digits", "digit", Classification(10), x, y, [note])
 
 
 def diabetes() -> Dataset:
@@ -83,7 +93,8 @@ def diabetes() -> Dataset:
     from sklearn.datasets import load_diabetes
 
     note = "Efron, Hastie, Johnstone and Tibshirani's diabetes data, as scikit-learn ships it"
-    return Dataset("diabetes", "progression", Regression(), *load_diabetes(return_X_y=True), [note])
+    x, y = load_diabetes(return_X_y=True)
+    return Dataset("diabetes", "progression", Regression(), x, y, [note])
 
 
 EMBEDDED = {"wave": wave, "digits": digits, "diabetes": diabetes}

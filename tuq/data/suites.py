@@ -1,11 +1,13 @@
 """Regression sets with fixed splits into training and test rows."""
 
 import dataclasses
+import io
 import logging
 from pathlib import Path
 
 import numpy as np
 
+from tuq.data.archive import DAMAGE
 from tuq.data.datasets import Dataset, diabetes, from_table, wave
 from tuq.data.encoding import learn_encoding
 from tuq.data.tables import read_table
@@ -56,7 +58,10 @@ def load_suite(folder: Path | None, count: int | None = None, seed: int = 0) -> 
     if not paths:
         raise ValueError(f"{folder} holds no table ({', '.join(_TABLES)})")
     indices = folder / "test_indices.npz"
-    tests = dict(np.load(indices)) if indices.exists() else {}
+    try:
+        tests = dict(np.load(io.BytesIO(indices.read_bytes()))) if indices.exists() else {}
+    except (*DAMAGE, ValueError, TypeError):
+        raise ValueError(f"{indices} is cut short, or not a .npz file of row numbers") from None
     return [Splits.of(_regression_set(path), tests.get(path.stem), count, seed) for path in paths]
 
 
