@@ -20,7 +20,7 @@ experiment: $(INSTALLED)
 	@$(BIN)/python experiments/$(NAME).py $(if $(DATA),"$$DATA") $(if $(TARGET),--target="$$TARGET") $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

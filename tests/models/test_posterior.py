@@ -86,7 +86,8 @@ def test_variational_inference_matches_the_best_mean_field_approximation(rows):
         def learn(self, key, network, examples):
             return super().learn(key, network, examples), examples
 
-    model = Recording(KnownNoise(), backbone=Identity(), prior_scale=PRIOR_SCALE, prior_weight=1, draws=4000)
+    settings = {"prior_scale": PRIOR_SCALE, "prior_weight": 1, "training": tuq.Training(patience=None)}
+    model = Recording(KnownNoise(), backbone=Identity(), draws=4000, **settings)
     learned, examples = model.fit(jax.random.key(0), *rows).learned
     x, y = examples.at(jnp.arange(examples.held_count, examples.count))
     mean, precision = conjugate_posterior(np.asarray(x), np.asarray(y[:, 0]))

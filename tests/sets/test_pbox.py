@@ -154,3 +154,8 @@ def test_bad_values_are_named(call, message):
 def test_crossing_rows_are_nan_under_jit():
     bounds = jax.jit(lambda shifts: uniforms(shifts).cdf(1.5))(jnp.array([1.0, -0.5]))
     assert np.isnan([bounds.lower, bounds.upper]).tolist() == [[False, True]] * 2
+
+
+def test_samples_that_float32_would_merge_are_rounded_outward():
+    mean = PBox.from_samples([1e8 + 1, 1e8 + 3]).expectation(lambda x: x - 1e8)
+    assert mean.lower <= 2 <= mean.upper

@@ -86,6 +86,12 @@ def test_focal_sets_may_be_traced_and_mapped():
     np.testing.assert_allclose(jax.vmap(lambda *row: lower_entropy(RandomSet(*row)))(sets, masses), expected, atol=1e-5)
 
 
+def test_vmap_maps_over_the_masses_alone():
+    belief = RandomSet(*draw(0, 3))
+    np.testing.assert_allclose(jax.vmap(lower_entropy)(belief), lower_entropy(belief), atol=1e-6)
+    np.testing.assert_allclose(jax.vmap(RandomSet.pignistic)(belief), belief.pignistic(), atol=1e-6)
+
+
 def test_precise_masses_leave_no_gap():
     sets = np.r_[np.eye(7, dtype=bool), SUBSETS[SUBSETS.sum(1) == 2][:9]]
     belief = RandomSet(sets, np.pad(np.random.default_rng(0).dirichlet(np.ones(7), 24), ((0, 0), (0, 9))))

@@ -44,7 +44,7 @@ class Training:
         optimizer: Any optax optimiser. By default AdamW, with a learning rate of 0.01 that warms up for one round and
             then falls along a cosine.
         patience: Training stops once the score has not gained 1% for this many rounds, for a seventh of ``steps``
-            and for half of the run so far. ``None`` trains to the end.
+            and for half of the run so far. ``None`` trains to the end and keeps the last average.
     """
 
     steps: int | None = None
@@ -99,7 +99,8 @@ class Training:
         state = optimizer.init(variables["params"])
         worst = jnp.array(jnp.inf, held_out[2].dtype)
         start = _Progress(zero, variables, state, variables, nothing, worst, zero, worst)
-        return jax.lax.while_loop(promising, train_round, start).best
+        end = jax.lax.while_loop(promising, train_round, start)
+        return end.average if self.patience is None else end.best
 
 
 def _schedule(steps: Array) -> optax.Schedule:

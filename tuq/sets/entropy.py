@@ -17,7 +17,7 @@ from tuq.sets.kernels import interval_entropy, levelling, mixtures, orderings
 from tuq.sets.kernels.optimum import CLOSED, Optimum
 from tuq.sets.kernels.rows import over_rows
 from tuq.sets.probabilities import entropy_terms, surprise
-from tuq.sets.random_set import RandomSet
+from tuq.sets.random_set import RandomSet, for_any_budget
 
 AnySet = CredalSet | CredalHull | RandomSet
 
@@ -88,7 +88,7 @@ def _checked(credal: Any, work_limit: int | None) -> AnySet:
         raise TypeError(f"credal must be a CredalSet, CredalHull or RandomSet, but is a {type(credal).__name__}")
     if work_limit is not None and not 1 <= work_limit < 2**30:
         raise ValueError(f"work_limit must be at least 1 and below 2**30, but is {work_limit}")
-    return credal
+    return for_any_budget(credal) if isinstance(credal, RandomSet) else credal
 
 
 @partial(jax.jit, static_argnums=(1, 2))

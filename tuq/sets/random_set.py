@@ -26,8 +26,10 @@ class RandomSet(FiniteSet):
     [0.5 0.  0. ] [1.  0.5 0.3]
     """
 
-    focal_sets: Bool[Array, "sets classes"]
     masses: Float[Array, "*batch sets"]
+    # Known sets are part of the structure, so that ``vmap`` maps over the masses alone. Traced ones are an array.
+    known_sets: bytes | None = static(repr=False)
+    traced_sets: Bool[Array, "sets classes"] | None
     degree: int = static()  # no class belongs to more sets than this
 
     def __init__(self, focal_sets: Any, masses: Any) -> None:
@@ -35,10 +37,18 @@ class RandomSet(FiniteSet):
         focal_sets, valid = _checked_sets(focal_sets, masses, "masses")
         degree = len(focal_sets)
         if is_traced(focal_sets):
-            masses = nan_unless(valid, masses)
+            assign(self, masses=nan_unless(valid, masses), known_sets=None, traced_sets=focal_sets, degree=degree)
         else:  # rounded up, so that similar budgets share compiled code
             degree = min(degree, -(-int(focal_sets.sum(0).max()) // 8) * 8)
-        assign(self, focal_sets=jnp.asarray(focal_sets), masses=masses, degree=degree)
+            assign(self, masses=masses, known_sets=focal_sets.tobytes(), traced_sets=None, degree=degree)
+
+    @property
+    def focal_sets(self) -> Bool[Array, "sets classes"]:
+        """One row of booleans per set."""
+        if self.known_sets is None:
+            return jnp.asarray(self.traced_sets)
+        with jax.ensure_compile_time_eval():
+            return jnp.asarray(np.frombuffer(self.known_sets, bool).reshape(self.masses.shape[-1], -1))
 
     @classmethod
     def from_beliefs(cls, focal_sets: Any, beliefs: Any) -> Self:
@@ -98,6 +108,12 @@ class RandomSet(FiniteSet):
 
     def _least_expectation(self, payoffs: Array) -> Array:
         return (self.masses * jnp.where(self.focal_sets, payoffs[..., None, :], jnp.inf).min(-1)).sum(-1)
+
+
+def for_any_budget(belief: RandomSet) -> RandomSet:
+    """``belief`` with its sets as an array, for functions that are too slow to compile anew for each budget."""
+    sets = jax.lax.optimization_barrier(belief.focal_sets)
+    return unchecked(RandomSet, masses=belief.masses, known_sets=None, traced_sets=sets, degree=belief.degree)
 
 
 def _checked_sets(focal_sets: Any, values: Array, name: str) -> tuple[Any, Any]:

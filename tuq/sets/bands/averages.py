@@ -69,7 +69,7 @@ def _refined_means(band: Band, f: Function, tolerance: Array, batch: tuple[int, 
 @_refined_means.defjvp
 def _(batch: tuple[int, ...], most: int, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     """The derivative is that of the first cut."""
-    change = jax.jvp(lambda *operands: _block_means(*operands, batch)[0], primals, tangents)[1]
+    change = jax.jvp(lambda band, f, tolerance: _block_means(band, f, tolerance, batch)[0], primals, tangents)[1]
     return _refined_means(*primals, batch, most), change
 
 

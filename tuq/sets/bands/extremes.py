@@ -44,8 +44,8 @@ def minima(f: Function, slices: Interval, masses: Array, tolerance: Array) -> Fl
 @minima.defjvp
 def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     """The derivative of f at each minimiser, which moves only if it is an end of its slice."""
-    f, slices, *_ = primals
-    bound, best = _each_row(*primals, True)
+    f, slices, masses, tolerance = primals
+    bound, best = _each_row(f, slices, masses, tolerance, True)
     on_left, on_right = best == slices.lower[..., None, :], best == slices.upper[..., None, :]
     moves = jnp.where(on_left, tangents[1].lower[..., None, :], jnp.where(on_right, tangents[1].upper[..., None, :], 0))
     value, slope = jax.jvp(f, (best,), (jnp.ones_like(best),))

@@ -1,6 +1,7 @@
 """Minima over many runs of neighbouring values at once, from the minima of runs of 1, 2, 4, … values."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,7 +27,7 @@ def _reduce_runs(lesser: Callable[[Array, Array], Array], values: Array, first: 
     """Any run is covered by two, of the greatest power of two that fits in it."""
     size = values.shape[-1]
 
-    def double(runs: Array, length: Array) -> tuple[Array, Array]:
+    def double(runs: Array, length: Any) -> tuple[Array, Array]:
         return lesser(runs, lax.dynamic_slice_in_dim(jnp.concatenate([runs, runs], -1), length, size, -1)), runs
 
     table = jnp.moveaxis(lax.scan(double, values, 2 ** np.arange(size.bit_length()))[1], 0, 1)

@@ -61,13 +61,25 @@ def family(make: Callable[..., Any], arguments: tuple[Any, ...], options: Mappin
 
 def sample(values: Any, name: str) -> tuple[Steps, Array]:
     """The empirical CDF of numbers or Intervals on the last axis."""
-    if not is_interval(values):
+    if not is_interval(values) and _loses_detail(values):
+        values = Interval(values, values)
+    elif not is_interval(values):
         values = jnp.asarray(values, float)
         require(jnp.isfinite(values), f"{name} must be finite", **{name: values})
         values = as_interval(jnp.where(jnp.isfinite(values), values, jnp.nan))
     if not values.shape or not values.shape[-1]:
         raise ValueError(f"{name} needs values on its last axis, but has shape {values.shape}")
     return Steps(_sorted(values.lower), _sorted(values.upper)), (values.lower <= values.upper).all(-1)
+
+
+def _loses_detail(values: Any) -> bool:
+    """Whether rounding would move samples by over a millionth of their spread, so that it must go outward."""
+    if is_traced(values) or not np.size(values) or not np.ndim(values) or not np.isfinite(values).all():
+        return False
+    given = np.asarray(values, float)
+    with np.errstate(over="ignore"):
+        moved = np.abs(given.astype(jax.dtypes.canonicalize_dtype(float)) - given).max(-1)
+    return bool(np.any(moved > 1e-6 * np.ptp(given, axis=-1)))
 
 
 def confidence_band(data: Any, confidence: Any, support: Interval) -> Source:
