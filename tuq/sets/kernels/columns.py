@@ -36,8 +36,7 @@ def total_of(term: Callable[..., Array], *arrays: Array) -> Array:
     if len(arrays[0]) <= 2 * FEW and arrays[0].ndim > 1 and arrays[0].shape[-1] >= 64:
         return stored(functools.reduce(jnp.add, map(term, *arrays)))
     if arrays[0].ndim == 1:
-        terms = jax.vmap(term)(*arrays)
-        return jnp.matmul(terms, jnp.ones(len(terms), terms.dtype), precision="highest")
+        return jax.vmap(term)(*arrays).sum()
     size = -(-len(arrays[0]) // _PIECES)
     pieces = [
         jax.vmap(term)(*(array[start : start + size] for array in arrays)) for start in range(0, len(arrays[0]), size)
