@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.product import matmul
-from tuq.models.layers import wave
+from tuq.models.layers import precise_product, wave
 from tuq.pytrees import pytree
 
 _AMPLITUDE = 1.5  # The prior deviation of each group of features' contribution, in units of the noise.
@@ -45,7 +45,7 @@ class Features:
 
     def __call__(self, groups: Sequence[Float[Array, "rows _"]]) -> Float[Array, "rows features"]:
         raw = (jnp.concatenate(groups, -1) - self.centre) * self.scale
-        angles = _product(raw, self.frequencies)
+        angles = precise_product(raw, self.frequencies)
         # Wide inputs, such as images, enter through some of their random projections.
         linear = raw if raw.shape[-1] <= _MOST_LINEAR else angles[:, :_MOST_LINEAR] / (_FREQUENCY * _MOST_LINEAR**0.5)
         waves = wave(angles + self.phases) * math.sqrt(2 / len(self.phases))
@@ -70,14 +70,16 @@ class Box:
         rotation = jnp.cos(jnp.outer(odd, odd) % (8 * size) * (jnp.pi / (4 * size))) * math.sqrt(2 / size)
         axes = solve_triangular(factor, rotation, trans="T", lower=True)
         # Spread evenly, coordinates z have Σ|z| = √(2·size/π)·‖z‖, and ‖z‖ is the posterior deviation.
-        return Box(axes, _product(moment, axes), jnp.asarray(deviations / math.sqrt(2 * size / math.pi)))
+        return Box(axes, precise_product(moment, axes), jnp.asarray(deviations / math.sqrt(2 * size / math.pi)))
 
     def __call__(self, features: Float[Array, "rows features"]) -> Interval:
-        return matmul(_product(features, self.axes), between(self.centre - self.radius, self.centre + self.radius))
+        return matmul(
+            precise_product(features, self.axes), between(self.centre - self.radius, self.centre + self.radius)
+        )
 
     def leverage(self, features: Float[Array, "rows features"]) -> Float[Array, " rows"]:
         """The posterior variance of each row's output, in units of the noise's."""
-        return (_product(features, self.axes) ** 2).sum(-1)
+        return (precise_product(features, self.axes) ** 2).sum(-1)
 
 
 def normal_equations(
@@ -89,13 +91,8 @@ def normal_equations(
         places = block * _ROWS_PER_BLOCK + jnp.arange(_ROWS_PER_BLOCK)
         features, targets = rows_at(places)
         kept = jnp.where((places < count)[:, None], features, 0).mT
-        return _product(kept, features), (kept * targets[:, None]).sum(-1)
+        return precise_product(kept, features), (kept * targets[:, None]).sum(-1)
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(sums, 0))
     blocks = -(-count // _ROWS_PER_BLOCK)
     return jax.lax.fori_loop(0, blocks, lambda block, total: jax.tree.map(jnp.add, total, sums(block)), zeros)
-
-
-def _product(a: Array, b: Array) -> Array:
-    """Whitening magnifies rounding, so accelerators must not use their reduced precision."""
-    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)

@@ -46,6 +46,11 @@ def wave(angle: Array) -> Array:
     return 8 * turns * (1 - 2 * jnp.abs(turns))
 
 
+def precise_product(a: Array, b: Array) -> Array:
+    """``a @ b`` without an accelerator's reduced precision, for whitening and least squares, which magnify rounding."""
+    return jnp.matmul(a, b, precision="highest")
+
+
 def fan_in(path: tuple[Any, ...], parameter: Array) -> int:
     """How many entries of a parameter feed one output. Flax's own layers have their outputs on the last axis."""
     own = path[-1].key in ("matrix", "frequency", "phase", "amplitude")

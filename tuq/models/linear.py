@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from tuq.checks import nan_unless
 from tuq.measures.decomposition import Decomposition
 from tuq.models.inputs import checked_examples
+from tuq.models.layers import precise_product
 from tuq.models.model import Model
 from tuq.models.scaling import Scaler
 from tuq.models.tasks import Regression
@@ -72,20 +73,22 @@ def bayesian_linear(basis: Callable[[Array], Array] = jnp.asarray) -> Model:
         left, lengths, directions = jnp.linalg.svd(design, full_matrices=False)
         spanned = lengths > _tolerance(lengths) * lengths[0]
         inverse_lengths = jnp.where(spanned, 1 / lengths, 0)
-        weights = _dot(directions.T, inverse_lengths * _dot(left.T, y))
-        squares = ((y - _dot(design, weights)) ** 2).sum()
+        weights = precise_product(directions.T, inverse_lengths * precise_product(left.T, y))
+        squares = ((y - precise_product(design, weights)) ** 2).sum()
         return _Posterior(scaler, offset, directions * spanned[:, None], inverse_lengths, weights, squares, mask.sum())
 
     def predict(state: _Posterior, x: Any) -> StudentPrediction:
         design = state.scaler.standardise(columns(x))
-        along = _dot(design, state.directions.T)
+        along = precise_product(design, state.directions.T)
         leverage = 1 / state.count + ((along * state.inverse_lengths) ** 2).sum(-1)
-        beyond = jnp.linalg.norm(design - _dot(along, state.directions), axis=-1)
+        beyond = jnp.linalg.norm(design - precise_product(along, state.directions), axis=-1)
         leverage = jnp.where(
             beyond > 100 * _tolerance(design) * (1 + jnp.linalg.norm(design, axis=-1)), jnp.inf, leverage
         )
         freedom = state.count - 1.0 - (state.inverse_lengths > 0).sum()
-        return StudentPrediction(state.offset + _dot(design, state.weights), leverage, state.residual_squares, freedom)
+        return StudentPrediction(
+            state.offset + precise_product(design, state.weights), leverage, state.residual_squares, freedom
+        )
 
     return Model(fit, predict)
 
@@ -93,7 +96,3 @@ def bayesian_linear(basis: Callable[[Array], Array] = jnp.asarray) -> Model:
 def _tolerance(values: Array) -> float:
     """The relative length below which a direction is rounding."""
     return 100 * float(jnp.finfo(values.dtype).eps)
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")

@@ -17,8 +17,9 @@ def sweep(
 ) -> dict[str, Scores]:
     """Fit every model in every cell of ``grid``, and return its scores as arrays of shape (noise, removed, seeds).
 
-    Cells are spread over all of JAX's devices, and vmapped in blocks of ``block`` per device. On a CPU, ask JAX for one
-    device per core before any other work: ``jax.config.update("jax_num_cpu_devices", os.cpu_count())``.
+    Cells are spread over all of JAX's devices, and vmapped in blocks of ``block`` per device. By default an accelerator
+    takes as many as fit, and a CPU core takes them in turn. On a CPU, ask JAX for one device per core before any other
+    work: ``jax.config.update("jax_num_cpu_devices", os.cpu_count())``.
 
     >>> import jax, numpy as np, tuq
     >>> x = np.random.default_rng(0).normal(size=(500, 1))
