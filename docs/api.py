@@ -9,7 +9,7 @@ from typing import Any
 
 import tuq
 
-FOLDERS = ("models", "measures", "sets", "intervals", "sweeps", "report", "data")
+FOLDERS = ("models", "measures", "sets", "intervals", "datasets", "sweeps", "experiments", "report", "saving")
 
 
 def reference() -> str:

@@ -7,7 +7,7 @@ import jaxtyping
 import pytest
 
 # Tests of rounding, and those of whole experiments, need the code that users get. The rest compile in a hurry.
-FAITHFUL = ("tests/intervals/", "tests/sets/", "tests/measures/", "tests/test_kernels", "tests/cli/test_experiments")
+FAITHFUL = ("tests/intervals/", "tests/sets/", "tests/measures/", "tests/core/", "tests/cli/test_experiments")
 GIVEN_FLAGS = os.environ.get("XLA_FLAGS", "")
 
 
@@ -35,6 +35,6 @@ def _compiler(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_compilation_cache(tmp_path_factory):
-    """Commands under test keep their compiled programs here, and not in the user's cache."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    """Compiled programs stay out of the user's cache. A folder named in the environment keeps them between runs."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])

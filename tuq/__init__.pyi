@@ -1,7 +1,5 @@
-from .data.datasets import Dataset as Dataset
-from .data.problem import Problem as Problem
-from .data.saving import load as load
-from .data.saving import save as save
+from .datasets.dataset import Dataset as Dataset
+from .datasets.problem import Problem as Problem
 from .intervals.interval import Interval as Interval
 from .intervals.propagation import propagate as propagate
 from .intervals.propagation import register_rule as register_rule
@@ -31,6 +29,8 @@ from .models.tasks import Classification as Classification
 from .models.tasks import Regression as Regression
 from .models.training import Training as Training
 from .report.dependency import dependency_report as dependency_report
+from .saving.model_file import load as load
+from .saving.model_file import save as save
 from .sets.contamination import Contamination as Contamination
 from .sets.credal import CredalSet as CredalSet
 from .sets.entropy import entropy_optimum as entropy_optimum

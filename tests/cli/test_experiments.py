@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from tuq.cli.main import main
-from tuq.data.datasets import from_table
 from tuq.data.encoding import learn_encoding
 from tuq.data.tables import Table
+from tuq.datasets.dataset import from_table
 
 RANDOM = np.random.default_rng(0)
 KINDS = np.arange(150) % 3

@@ -9,7 +9,7 @@ from scipy import stats
 
 import tuq
 from tuq.cli.main import main
-from tuq.data.suites import Splits
+from tuq.datasets.suites import Splits
 from tuq.measures.held_out import Rows
 from tuq.measures.imprecise import IntervalLogits, contaminate
 from tuq.measures.set_predictions import CredalPrediction

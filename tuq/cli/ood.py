@@ -30,8 +30,8 @@ def run(options: argparse.Namespace) -> None:
 
     import jax
 
-    from tuq.data.datasets import idx_images
-    from tuq.data.problem import Problem
+    from tuq.datasets.dataset import idx_images
+    from tuq.datasets.problem import Problem
     from tuq.models.catalogue import named_models
     from tuq.models.network import CNN
     from tuq.models.training import Training

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuq.files import atomic, protect_inputs
+from tuq.core.files import atomic, protect_inputs
 
 if TYPE_CHECKING:
-    from tuq.data.datasets import Dataset
     from tuq.data.encoding import Encoding
     from tuq.data.tables import Table
+    from tuq.datasets.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ def load_dataset(options: argparse.Namespace) -> "Dataset":
         encoding = load_encoding(options, table)
     elif options.target or options.task or options.drop or options.keep:
         raise ValueError("--target, --task, --drop and --keep need a TABLE")
-    from tuq.data.datasets import EMBEDDED, from_table
+    from tuq.datasets.dataset import EMBEDDED, from_table
 
     return from_table(options.table.name, table, encoding) if options.table else EMBEDDED[options.embedded]()
 

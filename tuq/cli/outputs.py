@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuq.files import protect_inputs
+from tuq.core.files import protect_inputs
 
 if TYPE_CHECKING:
     import pandas as pd

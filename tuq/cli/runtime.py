@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import os
 
-from tuq.machine import cores
+from tuq.core.platform import cores
 
 
 def configure(device_per_core: bool = False) -> None:

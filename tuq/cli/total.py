@@ -9,7 +9,7 @@ from tuq.cli import options as shared
 from tuq.cli.runtime import configure
 
 if TYPE_CHECKING:
-    from tuq.data.suites import Splits
+    from tuq.datasets.suites import Splits
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +71,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _suite(options: argparse.Namespace) -> "list[Splits]":
-    from tuq.data.datasets import diabetes, digits, wave
-    from tuq.data.suites import Splits, load_suite
+    from tuq.datasets.dataset import diabetes, digits, wave
+    from tuq.datasets.suites import Splits, load_suite
 
     if options.table and not options.table.is_dir():
         return [Splits.of(shared.load_dataset(options), None, options.splits, options.seed)]

@@ -24,7 +24,7 @@ def run(options: argparse.Namespace) -> None:
     import jax
     import pandas as pd
 
-    from tuq.data.suites import load_suite
+    from tuq.datasets.suites import load_suite
     from tuq.models.catalogue import named_models
     from tuq.models.tasks import Regression
     from tuq.report.uci import uci_report

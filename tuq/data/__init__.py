@@ -1,1 +1,1 @@
-"""Synthetic problems and users' files."""
+"""Users' tables: reading, encoding, writing, and a model that predicts from one."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tuq.data.archive import DAMAGE
 from tuq.data.axes import find_axes, require_axes, sample, summing_axes
 from tuq.data.kinds import KINDS, is_bounds, is_regression, role_of
+from tuq.saving.archive import DAMAGE
 
 MAX_BYTES = 8 * 2**30
 MAX_ROWS = 100_000_000

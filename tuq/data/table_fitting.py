@@ -10,10 +10,8 @@ from jaxtyping import Array
 
 import tuq
 from tuq.data.cells import count
-from tuq.data.datasets import task_of
 from tuq.data.encoding import Encoding
 from tuq.data.holding_out import held_out_count, shortfall
-from tuq.data.saving import Saved
 from tuq.data.table_model import TableModel
 from tuq.data.tables import Table
 from tuq.data.target import Units
@@ -21,6 +19,8 @@ from tuq.measures import metrics
 from tuq.measures.conformal import calibrate
 from tuq.models.catalogue import named_models
 from tuq.models.model import as_model, fit_masked
+from tuq.models.tasks import Classification, Regression, Task
+from tuq.saving.model_file import Saved
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,11 @@ class Fitted(NamedTuple):
 
     model: TableModel
     quality: dict[str, float]
+
+
+def task_of(encoding: Encoding) -> Task:
+    """The task that a table's target poses."""
+    return Classification(len(encoding.classes)) if encoding.classes else Regression()
 
 
 def fit_table(table: Table, encoding: Encoding, model: Any, seed: int = 0) -> Fitted:

@@ -14,11 +14,11 @@ from jaxtyping import Array
 from tuq.data.cells import count
 from tuq.data.encoding import Encoding
 from tuq.data.holding_out import shortfall
-from tuq.data.saving import Saved, read_saved, write_saved
 from tuq.data.streaming import over_blocks
 from tuq.data.tables import Table
 from tuq.data.target import Units, labelled, labelled_sets
 from tuq.measures.decomposition import decompose
+from tuq.saving.model_file import Saved, read_saved, write_saved
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
-from tuq.checks import nan_unless, require
+from tuq.core.checks import nan_unless, require
+from tuq.core.fusion import average
 from tuq.data.cells import count
 from tuq.data.kinds import is_bounds, is_regression
 from tuq.data.predictions import Predictions
 from tuq.data.streaming import over_blocks
 from tuq.data.target import labelled
-from tuq.fusion import average
 from tuq.intervals.interval import Interval
 from tuq.intervals.softmax import softmax
 from tuq.measures.decomposition import decompose_members

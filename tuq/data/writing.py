@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from tuq.files import atomic
+from tuq.core.files import atomic
 
 MAX_SHEET_ROWS = 2**20 - 1
 _OTHER_FORMATS = (".npy", ".xls", ".ods", ".json", ".html", ".gz", ".zip")

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Shaped
 
-from tuq.checks import is_traced, nan_unless, require
+from tuq.core.checks import is_traced, nan_unless, require
+from tuq.core.pytrees import assign, pytree, unchecked
 from tuq.intervals.rounding import cast_toward, extremes, working_dtype
-from tuq.pytrees import assign, pytree, unchecked
 
 _Operand = jax.Array | np.ndarray | np.generic | int | float | list | tuple
 

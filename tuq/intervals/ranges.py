@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from tuq.checks import require
+from tuq.core.checks import require
+from tuq.core.pytrees import pytree
 from tuq.intervals import propagation  # noqa: F401  Importing registers every rule.
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.interval import Interval, as_interval, between, is_interval
@@ -17,7 +18,6 @@ from tuq.intervals.jaxprs import compiled
 from tuq.intervals.rounding import finite, is_float
 from tuq.intervals.search import Infimum, infimum
 from tuq.intervals.slopes import slopes
-from tuq.pytrees import pytree
 
 
 @pytree

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tuq.fusion import stored
+from tuq.core.fusion import stored
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.rules.arithmetic import add, multiply, subtract
 from tuq.intervals.rules.sums import total

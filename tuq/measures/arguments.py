@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.checks import nan_unless, require
+from tuq.core.checks import nan_unless, require
 from tuq.sets.probabilities import distributions
 
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tuq.core.pytrees import unchecked
 from tuq.measures.decomposition import decompose
 from tuq.measures.held_out import Rows, held_out_rows
 from tuq.measures.weights import Weights
-from tuq.pytrees import unchecked
 
 _RATIO_PRIOR = 1.0  # The deviation of the normal prior on log(α₂ / α₁).
 _WIDEST_RATIO = 16.0

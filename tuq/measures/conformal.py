@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from tuq.checks import nan_unless, require
+from tuq.core.checks import nan_unless, require
+from tuq.core.pytrees import pytree, static, unchecked
+from tuq.core.sorting import ascending
 from tuq.intervals.interval import Interval, between
 from tuq.measures.arguments import is_array
 from tuq.measures.calibration import for_each_target, positive, weights_for
@@ -18,9 +20,7 @@ from tuq.measures.mixtures import of_class
 from tuq.measures.ranks import MOST_FIT_ROWS, conformal_bound, split_rows
 from tuq.measures.skew import Skew, fit_skew
 from tuq.measures.weights import Weights, as_weights, weighted
-from tuq.pytrees import pytree, static, unchecked
 from tuq.sets.probabilities import surprise
-from tuq.sorting import ascending
 
 
 @pytree

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tuq.fusion import average, greatest, least
+from tuq.core.fusion import average, greatest, least
+from tuq.core.pytrees import pytree
 from tuq.measures.arguments import is_array
-from tuq.pytrees import pytree
 from tuq.sets.entropy import AnySet, lower_entropy, upper_entropy
 from tuq.sets.members import of_members
 from tuq.sets.probabilities import entropy_terms

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tuq.checks import nan_unless, require
-from tuq.fusion import average, least, total
+from tuq.core.checks import nan_unless, require
+from tuq.core.fusion import average, least, total
+from tuq.core.pytrees import pytree, static
 from tuq.measures.arguments import is_array, matching, mean_of
 from tuq.measures.decomposition import Decomposition, decompose, decompose_members
 from tuq.measures.mixtures import NormalMixture, is_label, of_class
-from tuq.pytrees import pytree, static
 from tuq.sets.members import of_members
 from tuq.sets.probabilities import as_array, surprise
 

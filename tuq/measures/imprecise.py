@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tuq.core.pytrees import pytree, unchecked
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.softmax import softmax
 from tuq.measures.decomposition import Decomposition, decompose
 from tuq.measures.mixtures import CategoricalMixture, NormalMixture, as_prediction
-from tuq.pytrees import pytree, unchecked
 from tuq.sets.credal import CredalSet
 
 if TYPE_CHECKING:

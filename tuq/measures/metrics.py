@@ -12,11 +12,11 @@ import numpy as np
 from jax.scipy.special import erf
 from jaxtyping import Array, Float
 
-from tuq.checks import nan_unless, require, require_count
+from tuq.core.checks import nan_unless, require, require_count
+from tuq.core.sorting import ascending_order
 from tuq.intervals.interval import Interval
 from tuq.measures.arguments import matching, mean_of, probabilities_of, proper_share
 from tuq.measures.mixtures import NormalMixture, is_label, of_class
-from tuq.sorting import ascending_order
 
 Score = Float[Array, ""]
 

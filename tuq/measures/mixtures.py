@@ -8,12 +8,12 @@ import numpy as np
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Shaped
 
-from tuq.checks import is_broken, nan_unless, require
-from tuq.fusion import average, greatest
+from tuq.core.checks import is_broken, nan_unless, require
+from tuq.core.fusion import average, greatest
+from tuq.core.pytrees import assign, pytree, static, unchecked
 from tuq.intervals.rounding import finite
 from tuq.measures.arguments import is_array
 from tuq.measures.decomposition import Decomposition, decompose_members
-from tuq.pytrees import assign, pytree, static, unchecked
 from tuq.sets.members import over_members
 from tuq.sets.probabilities import distributions, surprise
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.checks import is_traced
+from tuq.core.checks import is_traced
 from tuq.measures.arguments import proper_share
 
 MOST_FIT_ROWS = 20_000

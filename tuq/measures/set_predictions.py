@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tuq.core.pytrees import pytree
 from tuq.measures.decomposition import Decomposition, decompose
 from tuq.measures.mixtures import of_class
-from tuq.pytrees import pytree
 from tuq.sets.credal import CredalSet
 from tuq.sets.random_set import RandomSet
 

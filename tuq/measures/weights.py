@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tuq.checks import nan_unless, require
-from tuq.fusion import greatest, least
+from tuq.core.checks import nan_unless, require
+from tuq.core.fusion import greatest, least
+from tuq.core.pytrees import assign, pytree, unchecked
 from tuq.intervals.interval import Interval
 from tuq.measures.arguments import is_array
 from tuq.measures.decomposition import Decomposition, decompose
 from tuq.measures.mixtures import NormalMixture
-from tuq.pytrees import assign, pytree, unchecked
 from tuq.sets.members import of_members
 
 _MOST_SENSITIVITY = 100.0

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import handlers
 from numpyro.infer import TraceMeanField_ELBO
 
-from tuq.checks import require, require_count
+from tuq.core.checks import require, require_count
 from tuq.models import nuts
 from tuq.models.ensemble import Members, Mixture
 from tuq.models.examples import Examples

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from tuq.core.pytrees import pytree
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.product import matmul
 from tuq.models.layers import precise_product, wave
-from tuq.pytrees import pytree
 
 _AMPLITUDE = 1.5  # The prior deviation of each group of features' contribution, in units of the noise.
 _FREQUENCY = 2.0

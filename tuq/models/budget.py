@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from sklearn.manifold import TSNE
 from sklearn.mixture import GaussianMixture
 
-from tuq.checks import is_traced, require, require_count
+from tuq.core.checks import is_traced, require, require_count
 from tuq.models import inputs
 from tuq.models.examples import Examples
 from tuq.models.model import NetworkModel, State

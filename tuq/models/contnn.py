@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from tuq.checks import nan_unless, require
+from tuq.core.checks import nan_unless, require
 from tuq.measures.imprecise import ContaminatedClassification, ContaminatedRegression, contaminate
 from tuq.models.model import as_model, fit_masked
 

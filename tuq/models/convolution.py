@@ -13,10 +13,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from tuq.core.platform import on_cpu
+
 
 def quick_convolutions() -> contextlib.AbstractContextManager[Any]:
     """On a CPU, a context in which every plain ``nn.Conv`` computes the same result by ``convolve``."""
-    return nn.intercept_methods(_redirect) if jax.default_backend() == "cpu" else contextlib.nullcontext()
+    return nn.intercept_methods(_redirect) if on_cpu() else contextlib.nullcontext()
 
 
 def convolve(

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from tuq.core.pytrees import pytree
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.propagation import propagate
 from tuq.intervals.softmax import softmax
@@ -15,7 +16,6 @@ from tuq.models.layers import fan_in
 from tuq.models.network import Network, Variables
 from tuq.models.tasks import Regression, Task
 from tuq.models.training import Training
-from tuq.pytrees import pytree
 
 _FIRST_REACH = 0.1  # Divided by the fan-in, so that a layer of any size starts about as narrow.
 

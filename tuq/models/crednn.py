@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from tuq.checks import require
+from tuq.core.checks import require
+from tuq.core.pytrees import unchecked
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.softmax import log_softmax, softmax
 from tuq.measures.mixtures import of_class
@@ -17,7 +18,6 @@ from tuq.models.examples import Examples
 from tuq.models.model import State
 from tuq.models.network import Network
 from tuq.models.tasks import Classification
-from tuq.pytrees import unchecked
 from tuq.sets.credal import CredalSet
 
 

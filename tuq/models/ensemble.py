@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from tuq.checks import require_count
+from tuq.core.checks import require_count
 from tuq.models.examples import Examples
 from tuq.models.model import NetworkModel, State
 from tuq.models.network import Network, Variables

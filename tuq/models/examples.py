@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from tuq.pytrees import pytree
+from tuq.core.pytrees import pytree
 
 
 @pytree

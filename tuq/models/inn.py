@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from tuq.checks import require, require_count
+from tuq.core.checks import require, require_count
 from tuq.intervals.interval import Interval
 from tuq.measures.imprecise import IntervalLogits, IntervalNormal
 from tuq.models.box import Box, Features, normal_equations

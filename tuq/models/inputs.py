@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.checks import is_traced, require
+from tuq.core.checks import is_traced, require
 from tuq.measures.mixtures import is_label
 from tuq.models.tasks import Classification, Task
 

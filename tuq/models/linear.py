@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax.scipy.stats import t as student
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from tuq.checks import nan_unless
+from tuq.core.checks import nan_unless
+from tuq.core.pytrees import pytree
 from tuq.measures.decomposition import Decomposition
 from tuq.models.inputs import checked_examples
 from tuq.models.layers import precise_product
 from tuq.models.model import Model
 from tuq.models.scaling import Scaler
 from tuq.models.tasks import Regression
-from tuq.pytrees import pytree
 
 
 @pytree

@@ -14,15 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from tuq.blocks import in_blocks
-from tuq.checks import nan_unless, require
+from tuq.core.blocks import in_blocks
+from tuq.core.checks import nan_unless, require
+from tuq.core.pytrees import assign, pytree, static
 from tuq.models import inputs
 from tuq.models.examples import Examples
 from tuq.models.network import Network, Variables, frozen
 from tuq.models.scaling import Scaler
 from tuq.models.tasks import Classification, Regression, Task
 from tuq.models.training import Training
-from tuq.pytrees import assign, pytree, static
 
 _ROWS_PER_BLOCK = 1024
 

@@ -11,14 +11,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from tuq.checks import require
+from tuq.core.checks import require
+from tuq.core.pytrees import assign
 from tuq.measures.mixtures import is_label
 from tuq.measures.set_predictions import RandomSetPrediction
 from tuq.models.examples import Examples
 from tuq.models.model import NetworkModel, State
 from tuq.models.network import Network, Variables
 from tuq.models.tasks import Classification
-from tuq.pytrees import assign
 from tuq.sets.random_set import RandomSet
 
 FocalSets = tuple[tuple[int, ...], ...]

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tuq.pytrees import pytree
+from tuq.core.pytrees import pytree
 
 
 @pytree

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from tuq.checks import require_count
+from tuq.core.checks import require_count
+from tuq.core.pytrees import pytree, unchecked
 from tuq.measures.mixtures import CategoricalMixture, NormalMixture
 from tuq.models.network import MLP
 from tuq.models.scaling import Scaler
-from tuq.pytrees import pytree, unchecked
 
 
 @pytree

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from tuq.checks import require_count
+from tuq.core.checks import require_count
 from tuq.models.examples import Examples
 from tuq.models.network import Variables
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tuq.data.datasets import Dataset
-from tuq.files import json_bytes, write_all
+from tuq.core.files import json_bytes, write_all
+from tuq.datasets.dataset import Dataset
 from tuq.report.findings import findings
 from tuq.report.page import Section, csv_bytes, page_files
 from tuq.report.style import label, number, percent, styled

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tuq.data.datasets import Dataset
+from tuq.datasets.dataset import Dataset
 from tuq.report.findings import listed
 from tuq.report.page import Section, publish_table
 from tuq.report.style import colour, label, panels, percent, styled

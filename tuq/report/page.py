@@ -11,9 +11,10 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from tuq.core.files import json_bytes, write_all
+from tuq.core.platform import environment
 from tuq.data.writing import as_text
-from tuq.files import json_bytes, write_all
-from tuq.sweeps.record import FORMAT_VERSION, environment
+from tuq.sweeps.record import FORMAT_VERSION
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("tuq.report", "."), autoescape=True, trim_blocks=True)
 

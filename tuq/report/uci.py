@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from tuq.data.suites import Splits
+from tuq.datasets.suites import Splits
 from tuq.report.findings import listed
 from tuq.report.page import Section, publish_table
 from tuq.report.published import PUBLISHED, SETS

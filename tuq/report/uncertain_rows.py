@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from tuq.core.files import atomic
 from tuq.data.cells import count
-from tuq.files import atomic
 from tuq.report.page import Section, page_files
 from tuq.report.style import ALEATORIC, EPISTEMIC, number, panels, percent, styled
 

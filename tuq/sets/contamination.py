@@ -8,10 +8,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, Float
 
-from tuq.checks import nan_unless, require
+from tuq.core.checks import nan_unless, require
+from tuq.core.pytrees import assign, pytree
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.rounding import accumulated, finite
-from tuq.pytrees import assign, pytree
 from tuq.sets.bands import sources
 from tuq.sets.bands.steps import Steps
 from tuq.sets.finite import FiniteSet

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from tuq.checks import is_broken, require
-from tuq.fusion import greatest, least
-from tuq.pytrees import assign, pytree, unchecked
+from tuq.core.checks import is_broken, require
+from tuq.core.fusion import greatest, least
+from tuq.core.pytrees import assign, pytree, unchecked
 from tuq.sets.finite import FiniteSet
 from tuq.sets.kernels.columns import weight_before
 from tuq.sets.kernels.projection import project

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tuq.checks import nan_unless
+from tuq.core.checks import nan_unless
+from tuq.core.pytrees import unchecked
 from tuq.intervals.interval import Interval
-from tuq.pytrees import unchecked
 from tuq.sets.credal import CredalSet
 from tuq.sets.hull import CredalHull
 from tuq.sets.kernels import interval_entropy, levelling, mixtures, orderings

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from tuq.checks import nan_unless, require
+from tuq.core.checks import nan_unless, require
+from tuq.core.pytrees import unchecked
 from tuq.intervals.interval import Interval
-from tuq.pytrees import unchecked
 from tuq.sets.probabilities import as_array, widen
 
 

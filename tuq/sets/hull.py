@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tuq.checks import nan_unless
-from tuq.fusion import average, greatest, least
-from tuq.pytrees import assign, pytree, unchecked
+from tuq.core.checks import nan_unless
+from tuq.core.fusion import average, greatest, least
+from tuq.core.pytrees import assign, pytree, unchecked
 from tuq.sets.credal import CredalSet
 from tuq.sets.finite import FiniteSet
 from tuq.sets.kernels.mixtures import nearest

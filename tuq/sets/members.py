@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tuq.blocks import in_blocks, scaled
-from tuq.checks import is_broken, nan_unless
+from tuq.core.blocks import in_blocks
+from tuq.core.checks import is_broken, nan_unless
+from tuq.core.platform import scaled
 from tuq.sets.probabilities import as_array, as_members, distributions
 
 _VALUES_PER_BLOCK = 2**17

@@ -9,10 +9,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, Bool
 
-from tuq.checks import require, require_count
+from tuq.core.checks import require, require_count
+from tuq.core.pytrees import pytree
 from tuq.intervals.interval import Interval, is_interval
 from tuq.intervals.rounding import down
-from tuq.pytrees import pytree
 from tuq.sets.bands import queries, sources
 from tuq.sets.bands.band import Band, Levels
 from tuq.sets.bands.envelopes import around, enclose

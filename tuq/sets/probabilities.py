@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from tuq.checks import is_broken, is_traced, nan_unless, require
+from tuq.core.checks import is_broken, is_traced, nan_unless, require
 
 
 def as_array(values: Any, name: str, axes: int = 1) -> Any:

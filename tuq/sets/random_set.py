@@ -8,8 +8,8 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from tuq.checks import is_traced, nan_unless, require
-from tuq.pytrees import assign, pytree, static, unchecked
+from tuq.core.checks import is_traced, nan_unless, require
+from tuq.core.pytrees import assign, pytree, static, unchecked
 from tuq.sets.credal import CredalSet
 from tuq.sets.finite import FiniteSet
 from tuq.sets.probabilities import as_array, distributions, rounding, weighted, widen

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
-from tuq.data.suites import Splits
+from tuq.datasets.suites import Splits
 from tuq.measures import metrics
 from tuq.models.catalogue import predict_with_each
 from tuq.sweeps.blocks import Runner

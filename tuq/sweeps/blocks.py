@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tqdm import tqdm
 
-from tuq.checks import is_traced
+from tuq.core.checks import is_traced
 from tuq.sweeps.workload import Workload
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from tuq.checks import nan_unless
-from tuq.data.problem import Problem
+from tuq.core.checks import nan_unless
+from tuq.datasets.problem import Problem
 from tuq.measures.decomposition import decompose
 from tuq.measures.mixtures import as_prediction
 from tuq.models.catalogue import predict_with_each

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tuq.files import atomic, remove_drafts
+from tuq.core.files import atomic, remove_drafts
 from tuq.sweeps.blocks import Runner
 from tuq.sweeps.fingerprints import computation_digest, digest
 from tuq.sweeps.record import FORMAT_VERSION

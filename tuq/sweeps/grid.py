@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from tuq.checks import require, require_count
-from tuq.data.problem import Problem
+from tuq.core.checks import require, require_count
+from tuq.core.pytrees import assign
+from tuq.datasets.problem import Problem
 from tuq.models.inputs import FEWEST_ROWS
 from tuq.models.tasks import Classification
-from tuq.pytrees import assign
 
 MOST_CELLS = 1_000_000
 

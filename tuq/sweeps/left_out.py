@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
-from tuq.checks import require
-from tuq.data.problem import Problem
+from tuq.core.checks import require
+from tuq.datasets.problem import Problem
 from tuq.measures import metrics
 from tuq.measures.decomposition import decompose
 from tuq.models.catalogue import predict_with_each

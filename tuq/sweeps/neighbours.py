@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from tuq.blocks import in_blocks
+from tuq.core.blocks import in_blocks
 from tuq.models.layers import precise_product
 from tuq.models.scaling import Scaler
 

@@ -10,15 +10,15 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from tuq.data.datasets import Dataset
-from tuq.data.problem import Problem
+from tuq.core.platform import environment
+from tuq.datasets.dataset import Dataset
+from tuq.datasets.problem import Problem
 from tuq.models.linear import bayesian_linear
 from tuq.models.tasks import Regression
 from tuq.sweeps.blocks import Runner
 from tuq.sweeps.cell import EXAMPLE_ROWS, disturb
 from tuq.sweeps.fingerprints import computation_digest, digest
 from tuq.sweeps.grid import Grid
-from tuq.sweeps.record import environment
 from tuq.sweeps.results import REFERENCE, corners
 from tuq.sweeps.running import grid_runner
 from tuq.sweeps.store import Store

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jaxtyping import PRNGKeyArray
 
-from tuq.data.problem import Problem
+from tuq.datasets.problem import Problem
 from tuq.models.contnn import ContNN
 from tuq.models.model import NetworkModel
 from tuq.sweeps.blocks import Runner

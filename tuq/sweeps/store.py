@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tuq.files import json_bytes, remove_drafts, require_format, write_all
+from tuq.core.files import json_bytes, remove_drafts, require_format, write_all
 from tuq.sweeps.cell import Example, Outcome, Scores
 from tuq.sweeps.checkpoints import gathered, load_arrays, load_blocks, missing_cells, save_arrays, save_block
 from tuq.sweeps.fingerprints import digest

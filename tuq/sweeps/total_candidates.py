@@ -10,7 +10,7 @@ import numpy as np
 from jax.scipy.stats import norm
 from jaxtyping import Array
 
-from tuq.checks import nan_unless
+from tuq.core.checks import nan_unless
 from tuq.intervals.interval import Interval
 from tuq.measures import metrics
 from tuq.measures.calibration import fit_bnn_weight, fit_weights, positive

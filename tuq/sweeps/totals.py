@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
-from tuq.data.problem import Problem
-from tuq.data.suites import Splits
+from tuq.datasets.problem import Problem
+from tuq.datasets.suites import Splits
 from tuq.measures.arguments import proper_share
 from tuq.measures.held_out import held_out_rows
 from tuq.measures.ranks import needed, split_rows

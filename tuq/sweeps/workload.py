@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from tuq.checks import require_count
-from tuq.machine import cores
+from tuq.core.checks import require_count
+from tuq.core.platform import cores, memory_limit, on_cpu
 
 _MOST_PER_CORE = 5
 _FEWEST_BLOCKS = 10
@@ -32,7 +32,7 @@ class Workload(NamedTuple):
         if block is not None:
             require_count(block, "block")
         share = -(-count // jax.device_count())
-        if jax.default_backend() != "cpu":
+        if not on_cpu():
             size = _even(share, block or _cells_that_fit(traced_cell()))
             return Workload(size, size, 1, ())
         # Every host must start its blocks in the same order.
@@ -48,11 +48,6 @@ class Workload(NamedTuple):
         # A second block gives work to a device that finishes its part early.
         threads = max(lanes, 2) if jax.process_count() == 1 else 1
         return Workload(size, block and size, threads, tuple(options.items()))
-
-
-def memory_limit() -> int:
-    """The bytes that each of this host's devices can hold, or 0 if they do not say."""
-    return min((device.memory_stats() or {}).get("bytes_limit", 0) for device in jax.local_devices())
 
 
 def _even(share: int, most: int) -> int:

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 import tuq
-from tuq.data.archive import FORMAT
 from tuq.data.encoding import learn_encoding
 from tuq.data.table_fitting import fit_table
 from tuq.data.tables import Table, read_table
+from tuq.saving.archive import FORMAT
 
 HERE = Path(__file__).parent
 

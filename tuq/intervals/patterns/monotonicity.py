@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tuq.fusion import stored
+from tuq.core.fusion import stored
 from tuq.intervals.graph import Node
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.interval import as_interval, between, choose, hull, is_interval, meet

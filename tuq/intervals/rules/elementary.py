@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tuq.fusion import stored
+from tuq.core.fusion import stored
 from tuq.intervals.interval import Interval, as_interval, between, choose, clipped, everything, hull
 from tuq.intervals.rounding import down, finite, up, with_finite_slopes
 from tuq.intervals.rules.arithmetic import absolute

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from tuq.fusion import stored
+from tuq.core.fusion import stored
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.interval import Interval
 from tuq.intervals.jaxprs import result_types

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tuq.fusion import stored
+from tuq.core.fusion import stored
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.rounding import finite
 from tuq.sets.bands.band import Band, Levels, cut, graded

@@ -9,8 +9,8 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from numpyro.distributions import constraints
 
+from tuq.core.pytrees import pytree, static
 from tuq.intervals.rounding import finite
-from tuq.pytrees import pytree, static
 from tuq.sets.bands.band import LEFT, RIGHT, Levels, outward
 from tuq.sets.bands.inversion import interior, invert
 from tuq.sets.bands.normals import Normals

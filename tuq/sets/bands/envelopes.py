@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tuq.pytrees import pytree
+from tuq.core.pytrees import pytree
 from tuq.sets.bands.band import LEFT, RIGHT, Band, Levels, graded
 from tuq.sets.bands.curves import Curve
 from tuq.sets.bands.normals import Normals

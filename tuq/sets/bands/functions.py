@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
+from tuq.core.pytrees import pytree, static
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.propagation import propagate
 from tuq.intervals.rounding import down, finite, up
 from tuq.intervals.slopes import slopes
-from tuq.pytrees import pytree, static
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tuq.core.sorting import as_ordered_integers, from_ordered_integers
 from tuq.intervals.rounding import finite
 from tuq.sets.bands.band import LEFT, Levels
-from tuq.sorting import as_ordered_integers, from_ordered_integers
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(4,))

@@ -5,8 +5,8 @@ from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Float
 
+from tuq.core.pytrees import pytree
 from tuq.intervals.rounding import finite
-from tuq.pytrees import pytree
 from tuq.sets.bands.band import Levels, outward
 from tuq.sets.bands.inversion import invert
 

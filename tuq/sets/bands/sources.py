@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tuq.checks import is_traced, require
+from tuq.core.checks import is_traced, require
+from tuq.core.sorting import ascending
 from tuq.intervals.interval import Interval, as_interval, is_interval
 from tuq.sets.bands.band import Band
 from tuq.sets.bands.curves import as_curve, batch_shape
 from tuq.sets.bands.envelopes import Envelope, Pair, Widened
 from tuq.sets.bands.steps import Steps
-from tuq.sorting import ascending
 
 Source = tuple[Band, Array]
 MAX_INTERVAL_PARAMETERS = 10

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from tuq.checks import is_traced
+from tuq.core.checks import is_traced
+from tuq.core.pytrees import pytree, static
 from tuq.intervals.interval import Interval
 from tuq.intervals.rounding import cast_toward
-from tuq.pytrees import pytree, static
 from tuq.sets.bands.band import LEFT, RIGHT, Levels, even
 
 OCTAVES = 110

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tuq.fusion import SHORT, stored
+from tuq.core.fusion import SHORT, stored
 
 FEW = 32
 """Around this many classes, comparing every pair is still quicker than XLA's sort."""

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tuq.blocks import in_blocks, rows_holding
-from tuq.fusion import greatest, least, total
+from tuq.core.blocks import in_blocks, rows_holding
+from tuq.core.fusion import greatest, least, total
 from tuq.sets.kernels import subsets
 from tuq.sets.kernels.columns import FEW, rank, total_of, transposed
 from tuq.sets.kernels.optimum import CLOSED, Optimum

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tuq.blocks import in_blocks, rows_holding
+from tuq.core.blocks import in_blocks, rows_holding
 from tuq.sets.kernels.optimum import Optimum, target_gap
 from tuq.sets.probabilities import entropy_terms, surprise
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
-from tuq.blocks import in_blocks, rows_holding
+from tuq.core.blocks import in_blocks, rows_holding
 from tuq.sets.kernels.optimum import Optimum, target_gap
 from tuq.sets.probabilities import entropy_terms, surprise, weighted
 

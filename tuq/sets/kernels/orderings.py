@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tuq.blocks import in_blocks, rows_holding, scaled
-from tuq.fusion import total
+from tuq.core.blocks import in_blocks, rows_holding
+from tuq.core.fusion import total
+from tuq.core.platform import scaled
 from tuq.sets.kernels.incidence import Incidence
 from tuq.sets.kernels.optimum import Optimum
 from tuq.sets.kernels.pricing import Market, Offer, adjust, affordable_range, open_market

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tuq.fusion import greatest, least
+from tuq.core.fusion import greatest, least
 from tuq.sets.kernels.columns import total_of, weight_before
 from tuq.sets.kernels.incidence import Incidence
 from tuq.sets.probabilities import entropy_terms

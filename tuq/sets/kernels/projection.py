@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tuq.blocks import in_blocks, rows_holding
-from tuq.fusion import greatest, least, total
+from tuq.core.blocks import in_blocks, rows_holding
+from tuq.core.fusion import greatest, least, total
 from tuq.sets.kernels.columns import total_of, transposed
 from tuq.sets.kernels.rows import over_rows
 

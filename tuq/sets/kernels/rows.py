@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tuq.blocks import scaled
+from tuq.core.platform import scaled
 
 
 def over_rows(kernel: Callable[..., Any], *arrays: Array, axes: int = 1, shared: tuple[Array, ...] = ()) -> Any:

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tuq.fusion import least
+from tuq.core.fusion import least
+from tuq.core.platform import on_cpu
 from tuq.sets.kernels.columns import running_total
 
 TOLERANCE = 4e-6
@@ -113,7 +114,7 @@ def _record(best: Outcome, row: Array, found: Expansion) -> Outcome:
     rows, lane = len(best.value), jnp.arange(len(row), dtype=jnp.int32)
     value = best.value.at[row].min(found.value, mode="drop")
     row = jnp.where(found.value == value[row], row, rows)
-    if jax.default_backend() != "cpu":  # writes race there, and could mix the solutions of nodes that tie
+    if not on_cpu():  # writes race there, and could mix the solutions of nodes that tie
         row = jnp.where(jnp.zeros(rows, jnp.int32).at[row].max(lane, mode="drop")[row] == lane, row, rows)
     solution = jax.tree.map(lambda old, new: old.at[row].set(new, mode="drop"), best.solution, found.solution)
     return best._replace(value=value, solution=solution)

@@ -7,7 +7,7 @@ lower bound among those that can hold it.
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from tuq.fusion import greatest, least, stored
+from tuq.core.fusion import greatest, least, stored
 from tuq.sets.kernels.columns import positions, total_of
 from tuq.sets.probabilities import entropy_terms
 

@@ -18,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.blocks import scaled
-from tuq.fusion import greatest, least, stored, total
+from tuq.core.fusion import greatest, least, stored, total
+from tuq.core.platform import scaled
 from tuq.sets.kernels.columns import FEW, positions, total_of, transposed, weight_before
 from tuq.sets.kernels.search import Expansion, Nodes, Outcome, branch_and_bound
 from tuq.sets.probabilities import chord_slope

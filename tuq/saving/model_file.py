@@ -7,10 +7,10 @@ import flax
 import jax
 import numpy as np
 
-from tuq.data.archive import read_archive, write_archive
-from tuq.data.packing import pack, unpack
 from tuq.models.contnn import ContNN
 from tuq.models.model import NetworkModel, as_model
+from tuq.saving.archive import read_archive, write_archive
+from tuq.saving.packing import pack, unpack
 
 
 class Saved(NamedTuple):

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from tuq.core.platform import scaled
+
 _LANES = 16  # Blocks hold whole vectors of rows.
 
 
@@ -33,11 +35,6 @@ def in_blocks(function: Callable[..., Any], *arrays: Array, rows: float, axis: i
     shapes = jax.eval_shape(function, *cut(0))
     empty = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape[1:]), leaf.dtype), shapes)
     return jax.lax.fori_loop(0, -(-count // size), run_block, empty)
-
-
-def scaled(size: int) -> int:
-    """A size chosen for a CPU's cache, enlarged on an accelerator, where launching work costs more than doing it."""
-    return size if jax.default_backend() == "cpu" else 64 * size
 
 
 def rows_holding(elements: int, array: Array) -> float:

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.checks import require
+from tuq.core.checks import require
+from tuq.core.pytrees import assign, pytree, static
 from tuq.measures.mixtures import is_label
 from tuq.models import inputs
 from tuq.models.tasks import Classification, Task
-from tuq.pytrees import assign, pytree, static
 
 MOST_TEST_ROWS = 2000
 

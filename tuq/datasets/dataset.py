@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.data.archive import DAMAGE
 from tuq.data.encoding import Encoding
+from tuq.data.table_fitting import task_of
 from tuq.data.tables import Table
 from tuq.data.target import Units
 from tuq.models.tasks import Classification, Regression, Task
+from tuq.saving.archive import DAMAGE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,11 +36,6 @@ class Dataset:
     y: np.ndarray
     notes: Sequence[str] = ()
     basis: Callable[[Array], Array] = jnp.asarray
-
-
-def task_of(encoding: Encoding) -> Task:
-    """The task that a table's target poses."""
-    return Classification(len(encoding.classes)) if encoding.classes else Regression()
 
 
 def from_table(name: str, table: Table, encoding: Encoding) -> Dataset:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tuq.data.archive import DAMAGE
-from tuq.data.datasets import Dataset, diabetes, from_table, wave
 from tuq.data.encoding import learn_encoding
 from tuq.data.tables import read_table
+from tuq.datasets.dataset import Dataset, diabetes, from_table, wave
+from tuq.saving.archive import DAMAGE
 
 log = logging.getLogger(__name__)
 

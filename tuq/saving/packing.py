@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from tuq.data.vocabulary import name_of, named
 from tuq.models.model import NetworkModel
+from tuq.saving.vocabulary import name_of, named
 
 
 def pack(value: Any, arrays: list[np.ndarray], own: list[Any]) -> Any:

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tuq.blocks import in_blocks
-from tuq.fusion import average, greatest, least
-from tuq.sorting import ascending, ascending_order
+from tuq.core.blocks import in_blocks
+from tuq.core.fusion import average, greatest, least
+from tuq.core.sorting import ascending, ascending_order
 
 RANDOM = np.random.default_rng(0)
 VALUES = RANDOM.permutation(np.r_[RANDOM.normal(size=200), 0, -0.0, 1, 1, np.inf, -np.inf, 3e38, -1e-30]).astype("f")

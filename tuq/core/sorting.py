@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.checks import is_traced
+from tuq.core.checks import is_traced
+from tuq.core.platform import on_cpu
 
 
 def ascending(values: Any, axis: int = -1) -> Array:
@@ -38,7 +39,7 @@ def _mirrored(bits: Array) -> Array:
 
 
 def _on_host(values: Any) -> bool:
-    return not is_traced(values) and jax.default_backend() == "cpu"
+    return not is_traced(values) and on_cpu()
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

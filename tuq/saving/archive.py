@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tuq.files import atomic, require_format
+from tuq.core.files import atomic, require_format
 
 FORMAT = 1
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)

@@ -1,0 +1,1 @@
+"""Data to experiment on: embedded sets, and their splits into training and test rows."""
