@@ -10,8 +10,7 @@ import numpy as np
 import tuq
 from benchmarks.calls import timed, waiting
 from benchmarks.harness import once, peak_mebibytes, print_table, run_module
-from tuq.cli.options import MODELS
-from tuq.models.catalogue import named_models
+from tuq.models.registry import MODELS, build
 
 COLUMNS, CLASSES = 16, 10
 
@@ -21,7 +20,7 @@ def measure(name: str, rows: int) -> dict[str, object]:
     x = random.normal(size=(rows, COLUMNS)).astype(np.float32)
     logits = 3 * np.tanh(x @ random.normal(size=(COLUMNS, 32)) / 2) @ random.normal(size=(32, CLASSES)) / 3
     y = (logits + random.gumbel(size=logits.shape)).argmax(-1)
-    model, states = named_models([name], tuq.Classification(CLASSES))[name], []
+    model, states = build([name], tuq.Classification(CLASSES))[name], []
 
     def fit() -> None:
         states.append(jax.block_until_ready(model.fit(jax.random.key(0), x, y)))

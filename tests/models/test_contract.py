@@ -8,17 +8,18 @@ import numpy as np
 import pytest
 
 import tuq
-from tuq.models.catalogue import named_models
+from tuq.models import registry
 
 ROWS = 60
 TASKS = {"regression": tuq.Regression(), "classes": tuq.Classification(3)}
-CASES = [(name, task) for name in ("ensemble", "bnn", "inn", "contnn") for task in TASKS]
-CASES += [("crednn", "classes"), ("rsnn", "classes")]
+CASES = [
+    (name, task) for name in registry.MODELS for task in TASKS if task == "classes" or name not in registry.CLASSIFIERS
+]
 KEY, ALL = jax.random.key(0), np.ones(ROWS, bool)
 X = np.random.default_rng(0).normal(size=(ROWS, 2)).astype("float32")
 Y = {"regression": 3 * X[:, 0] + X[:, 1] ** 2, "classes": np.digitize(X[:, 0], [-0.5, 0.5])}
 MODELS = {
-    name: named_models(
+    name: registry.build(
         [model for model, own in CASES if own == name],
         task,
         backbone=tuq.MLP((16,)),

@@ -13,7 +13,7 @@ import pytest
 from jax.extend.core import jaxprs_in_params
 
 import tuq
-from tuq.models.catalogue import named_models
+from tuq.models.registry import build
 from tuq.sweeps import workload
 from tuq.sweeps.running import grid_runner
 from tuq.sweeps.store import Store
@@ -100,7 +100,7 @@ def test_an_accelerators_block_follows_its_memory(accelerator, monkeypatch):
 
 def whole_sweep(key):
     x = np.linspace(0, 1, 60)
-    models = named_models(["ensemble", "contnn"], tuq.Regression(), backbone=tuq.MLP((4,)))
+    models = build(["ensemble", "contnn"], tuq.Regression(), backbone=tuq.MLP((4,)))
     runner = grid_runner(key, models, tuq.Problem.split(tuq.Regression(), x, x), tuq.Grid([0], [0], seeds=2), block=2)
     return runner.program(*runner.arguments(np.arange(2)))
 

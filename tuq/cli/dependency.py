@@ -12,7 +12,7 @@ EXAMPLES = """
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_dataset(parser, ("wave", "digits", "diabetes"))
-    shared.add_experiment(parser, "dependency", shared.MODELS[:4])
+    shared.add_experiment(parser, "dependency", ("ensemble", "bnn", "inn", "contnn"))
     group = parser.add_argument_group("the grid")
     noise = "shares of labels redrawn, or of the target's deviation added (default: 0 0.125 0.25 0.375 0.5)"
     shared.add_list(group, "--noise", float, metavar="SHARE", help=noise)
@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
 
     import jax
 
-    from tuq.models.catalogue import named_models
+    from tuq.models.registry import build
     from tuq.report.dependency import dependency_report
     from tuq.sweeps.grid import Grid
 
@@ -43,6 +43,6 @@ def run(options: argparse.Namespace) -> None:
         shared.prepare_out(options.out, [options.table])
     levels = {name: getattr(options, name) for name in ("noise", "removed", "seeds", "noise_mean")}
     grid = Grid(**{name: value for name, value in levels.items() if value is not None})
-    models = named_models(options.models, dataset.task)
+    models = build(options.models, dataset.task)
     findings = dependency_report(dataset, models, options.out, grid, options.seed, options.block)
     shared.print_findings(findings, options.out)

@@ -7,10 +7,10 @@ from pathlib import Path
 from tuq.cli import options as shared
 from tuq.cli.outputs import require_outputs
 from tuq.cli.runtime import configure
+from tuq.models.registry import CLASSIFIERS, DEFAULT_MODEL, MODELS
 
 log = logging.getLogger(__name__)
 
-DEFAULT_MODEL = "ensemble"
 EXAMPLES = """
   tuq fit houses.csv --target price --out houses.tuq
   tuq fit birds.xlsx --target species --drop ring --model crednn --out birds.tuq
@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", type=Path, metavar="TABLE", help="a CSV, TSV, Excel or Parquet file")
     shared.add_columns(parser, required=True)
     parser.add_argument("--out", type=Path, metavar="MODEL", help="the file to save (default: only print the quality)")
-    about = "crednn and rsnn only classify (default: %(default)s)"
-    parser.add_argument("--model", type=str.lower, choices=shared.MODELS, default=DEFAULT_MODEL, help=about)
+    about = f"{' and '.join(CLASSIFIERS)} only classify (default: %(default)s)"
+    parser.add_argument("--model", type=str.lower, choices=MODELS, default=DEFAULT_MODEL, help=about)
     shared.add_seed(parser)
     shared.add_reading(parser)
 

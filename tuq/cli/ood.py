@@ -32,8 +32,8 @@ def run(options: argparse.Namespace) -> None:
 
     from tuq.datasets.dataset import idx_images
     from tuq.datasets.problem import Problem
-    from tuq.models.catalogue import named_models
     from tuq.models.network import CNN
+    from tuq.models.registry import build
     from tuq.models.training import Training
     from tuq.report.ood import ood_report
     from tuq.sweeps.left_out import score_left_out
@@ -42,9 +42,7 @@ def run(options: argparse.Namespace) -> None:
     dataset = idx_images(options.table, "train") if images else shared.load_dataset(options)
     shared.prepare_out(options.out, [options.table])
     problem = Problem.split(dataset.task, dataset.x, dataset.y, options.seed)
-    models = named_models(
-        options.models, dataset.task, backbone=CNN() if images else None, training=Training(options.steps)
-    )
+    models = build(options.models, dataset.task, backbone=CNN() if images else None, training=Training(options.steps))
     key, noise = jax.random.key(options.seed), sorted(set(options.noise))
     results = score_left_out(key, models, problem, options.classes, noise, options.out)
     shared.print_findings(ood_report(results, dataset, options.seed, options.out), options.out)

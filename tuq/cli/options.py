@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuq.core.files import atomic, protect_inputs
+from tuq.models.registry import MODELS
 
 if TYPE_CHECKING:
     from tuq.data.encoding import Encoding
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MODELS = ("ensemble", "bnn", "inn", "contnn", "crednn", "rsnn")
 _READING = ("header", "sheet", "decimal", "separator", "skip", "day_first")
 
 
@@ -53,7 +53,7 @@ def add_experiment(parser: argparse.ArgumentParser, name: str, models: Sequence[
     parser.add_argument("--out", type=Path, default=Path("results", name), metavar="DIR", help="default: %(default)s")
     add_seed(parser)
     about = f"any of {', '.join(MODELS)} (default: {' '.join(models)})"
-    add_list(parser, "--models", str.lower, MODELS, default=models, metavar="NAME", help=about)
+    add_list(parser, "--models", str.lower, tuple(MODELS), default=models, metavar="NAME", help=about)
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tuq.cli import options as shared
 from tuq.cli.runtime import configure
+from tuq.models.registry import CLASSIFIERS, build
 
 if TYPE_CHECKING:
     from tuq.datasets.suites import Splits
@@ -18,14 +19,13 @@ EXAMPLES = """
   tuq total table.csv --target price
   tuq total folder/of/tables --models ensemble --noise 0 --removed 0"""
 
-_CLASSIFIERS = ("crednn", "rsnn")
 _EMBEDDED_SPLITS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "a table, or a folder of regression tables with the target last (default: embedded data)"
     parser.add_argument("table", nargs="?", type=Path, metavar="DATA", help=about)
-    shared.add_experiment(parser, "total", shared.MODELS[:5])
+    shared.add_experiment(parser, "total", ("ensemble", "bnn", "inn", "contnn", "crednn"))
     splits = f"how many splits into training and test rows (default: 20, or {_EMBEDDED_SPLITS} of embedded data)"
     parser.add_argument("--splits", type=shared.count, metavar="N", help=splits)
     parser.add_argument("--coverage", type=float, default=0.9, metavar="SHARE", help="default: %(default)s")
@@ -43,7 +43,6 @@ def run(options: argparse.Namespace) -> None:
     import jax
     import pandas as pd
 
-    from tuq.models.catalogue import named_models
     from tuq.models.tasks import Regression
     from tuq.report.total import total_report
     from tuq.sweeps.grid import Grid
@@ -53,11 +52,11 @@ def run(options: argparse.Namespace) -> None:
     for splits in suite:
         plan(splits, grid, options.coverage)
         regression = isinstance(splits.dataset.task, Regression)
-        if names := [name for name in options.models if not (regression and name in _CLASSIFIERS)]:
+        if names := [name for name in options.models if not (regression and name in CLASSIFIERS)]:
             rivals = baselines(options.coverage) if regression else {}
-            work.append((named_models(names, splits.dataset.task) | rivals, splits))
+            work.append((build(names, splits.dataset.task) | rivals, splits))
     if not work:
-        raise ValueError("crednn and rsnn are for classification only: give --models another")
+        raise ValueError(f"{' and '.join(CLASSIFIERS)} are for classification only: give --models another")
     is_folder = options.table and options.table.is_dir()
     shared.prepare_out(options.out, options.table.iterdir() if is_folder else [options.table])
     frames = []

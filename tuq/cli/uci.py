@@ -14,7 +14,7 @@ EXAMPLES = """
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "tables with the target last, and optionally test_indices.npz (default: embedded data)"
     parser.add_argument("folder", nargs="?", type=Path, metavar="DIR", help=about)
-    shared.add_experiment(parser, "uci", shared.MODELS[:4])
+    shared.add_experiment(parser, "uci", ("ensemble", "bnn", "inn", "contnn"))
     parser.add_argument("--splits", type=shared.count, metavar="N", help="use the first N splits (default: all 20)")
 
 
@@ -25,13 +25,13 @@ def run(options: argparse.Namespace) -> None:
     import pandas as pd
 
     from tuq.datasets.suites import load_suite
-    from tuq.models.catalogue import named_models
+    from tuq.models.registry import build
     from tuq.models.tasks import Regression
     from tuq.report.uci import uci_report
     from tuq.sweeps.accuracy import score_splits
 
     suite = load_suite(options.folder, options.splits, options.seed)
     shared.prepare_out(options.out, options.folder.iterdir() if options.folder else [])
-    models = named_models(options.models, Regression())
+    models = build(options.models, Regression())
     results = pd.concat(score_splits(jax.random.key(options.seed), models, splits, options.out) for splits in suite)
     shared.print_findings(uci_report(results, suite, options.seed, options.out), options.out)

@@ -17,8 +17,8 @@ from tuq.data.tables import Table
 from tuq.data.target import Units
 from tuq.measures import metrics
 from tuq.measures.conformal import calibrate
-from tuq.models.catalogue import named_models
 from tuq.models.model import as_model, fit_masked
+from tuq.models.registry import CLASSIFIERS, build
 from tuq.models.tasks import Classification, Regression, Task
 from tuq.saving.model_file import Saved
 
@@ -48,7 +48,7 @@ def fit_table(table: Table, encoding: Encoding, model: Any, seed: int = 0) -> Fi
             f"rows × features is {cells:,} and training holds them all in memory, up to {MAX_FEATURE_CELLS:,}: "
             "fit to a sample of the rows, or --drop columns"
         )
-    if model in ("crednn", "rsnn") and not encoding.classes:
+    if model in CLASSIFIERS and not encoding.classes:
         raise ValueError(
             f"{model} predicts classes, but {encoding.target!r} is fitted as numbers: "
             "choose another --model, or --task classification"
@@ -85,7 +85,7 @@ def fit_table(table: Table, encoding: Encoding, model: Any, seed: int = 0) -> Fi
 def _named(name: str, encoding: Encoding, key: Array, x: np.ndarray, y: np.ndarray) -> Any:
     task: Any = task_of(encoding)
     if name != "rsnn" or task.num_classes == 2:
-        return named_models([name], task)[name]
+        return build([name], task)[name]
     log.info("choosing the focal sets")
     return tuq.rsnn(task, tuq.budget_focal_sets(key, x, y))
 

@@ -1,6 +1,7 @@
 """The contamination network, ContNN: the paper's Proposal II."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -66,3 +67,21 @@ class ContNN:
 
 
 contnn = ContNN
+
+
+def predict_with_each(
+    key: PRNGKeyArray, models: Mapping[str, Any], x: Any, y: Any, mask: Any, x_new: Any
+) -> dict[str, Any]:
+    """Fit every model with ``key`` and predict for ``x_new``. One that is also part of a ContNN is fitted only once."""
+    fitted: list[tuple[Any, Any]] = []
+
+    def prediction_of(model: Any) -> Any:
+        if isinstance(model, ContNN):
+            return model.combine(*map(prediction_of, model.parts))
+        for known, prediction in fitted:
+            if known is model:
+                return prediction
+        fitted.append((model, model.predict(fit_masked(model, key, x, y, mask), x_new)))
+        return fitted[-1][1]
+
+    return {name: prediction_of(as_model(model)) for name, model in models.items()}

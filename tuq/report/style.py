@@ -8,17 +8,13 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from tuq.models.registry import MODELS
+
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 ALEATORIC, EPISTEMIC = "#56b4e9", "#d55e00"
-_MODELS = {
-    "ensemble": ("Ensemble", "#0072b2"),
-    "bnn": ("BNN", "#009e73"),
-    "inn": ("INN", "#e69f00"),
-    "contnn": ("ContNN", "#d55e00"),
-    "crednn": ("CredNN", "#cc79a7"),
-    "rsnn": ("RS-NN", "#56b4e9"),
-    "reference": ("Exact linear", "#000000"),
-}
+_PALETTE = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9")
+_COLOURS = dict(zip(MODELS, _PALETTE, strict=False)) | {"reference": "#000000"}
+_TITLES = {name: entry.title for name, entry in MODELS.items()} | {"reference": "Exact linear"}
 _SETTINGS: Any = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -45,12 +41,12 @@ def panels(rows: int, columns: int, size: tuple[float, float], **sharing: Any) -
 
 def label(model: str) -> str:
     """What a model is called in print."""
-    return _MODELS[model][0] if model in _MODELS else model
+    return _TITLES.get(model, model)
 
 
 def colour(model: str, place: int = 0) -> Any:
     """A model's colour. A model of the user's own gets one by its ``place`` in the list."""
-    return _MODELS[model][1] if model in _MODELS else matplotlib.colormaps["Dark2"]((place + 2) % 8)
+    return _COLOURS.get(model, matplotlib.colormaps["Dark2"]((place + 2) % 8))
 
 
 def number(value: float, digits: int = 3) -> str:

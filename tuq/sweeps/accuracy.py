@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from tuq.datasets.suites import Splits
 from tuq.measures import metrics
-from tuq.models.catalogue import predict_with_each
+from tuq.models.contnn import predict_with_each
 from tuq.sweeps.blocks import Runner
 from tuq.sweeps.checkpoints import run_resumably
 

@@ -11,7 +11,7 @@ from tuq.core.checks import nan_unless
 from tuq.datasets.problem import Problem
 from tuq.measures.decomposition import decompose
 from tuq.measures.mixtures import as_prediction
-from tuq.models.catalogue import predict_with_each
+from tuq.models.contnn import predict_with_each
 from tuq.models.tasks import Classification
 from tuq.sweeps.grid import Cell, add_noise, keep_rows
 

@@ -14,7 +14,7 @@ from tuq.core.checks import require
 from tuq.datasets.problem import Problem
 from tuq.measures import metrics
 from tuq.measures.decomposition import decompose
-from tuq.models.catalogue import predict_with_each
+from tuq.models.contnn import predict_with_each
 from tuq.models.tasks import Classification
 from tuq.sweeps.blocks import Runner
 from tuq.sweeps.checkpoints import run_resumably

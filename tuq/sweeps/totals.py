@@ -18,7 +18,7 @@ from tuq.measures.arguments import proper_share
 from tuq.measures.held_out import held_out_rows
 from tuq.measures.ranks import needed, split_rows
 from tuq.measures.weights import Weights
-from tuq.models.catalogue import predict_with_each
+from tuq.models.contnn import predict_with_each
 from tuq.models.tasks import Regression
 from tuq.sweeps.blocks import Runner
 from tuq.sweeps.checkpoints import run_resumably
