@@ -34,7 +34,7 @@ def fold(operation: Any, values: Array) -> Array:
     return operation.reduce(values, axis=0)
 
 
-total = functools.partial(fold, jnp.add)
+summed = functools.partial(fold, jnp.add)
 least = functools.partial(fold, jnp.minimum)
 greatest = functools.partial(fold, jnp.maximum)
 
@@ -42,4 +42,4 @@ greatest = functools.partial(fold, jnp.maximum)
 @jax.jit
 def average(values: Array) -> Array:
     """The mean over the first axis."""
-    return total(values) / len(values)
+    return summed(values) / len(values)

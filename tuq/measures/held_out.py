@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from tuq.core.checks import nan_unless, require
-from tuq.core.fusion import average, least, total
+from tuq.core.fusion import average, least, summed
 from tuq.core.pytrees import pytree, static
 from tuq.measures.arguments import is_array, matching, mean_of
 from tuq.measures.decomposition import Decomposition, decompose, decompose_members
@@ -92,7 +92,7 @@ def _mean_and_parts(members: Array) -> tuple[Array, Decomposition]:
 def _by_precision(mixture: NormalMixture, mean: Array) -> Array:
     variances = jnp.maximum(mixture.variances, jnp.finfo(mean.dtype).tiny)
     shares = jnp.where(variances == least(variances), 1, least(variances) / variances)
-    return mean + total(shares * (mixture.means - mean)) / total(shares)
+    return mean + summed(shares * (mixture.means - mean)) / summed(shares)
 
 
 @jax.jit

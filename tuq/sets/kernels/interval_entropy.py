@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from tuq.core.blocks import in_blocks, rows_holding
-from tuq.core.fusion import greatest, least, total
+from tuq.core.fusion import greatest, least, summed
 from tuq.sets.kernels import subsets
 from tuq.sets.kernels.columns import FEW, rank, total_of, transposed
 from tuq.sets.kernels.optimum import CLOSED, Optimum
@@ -63,14 +63,14 @@ def slopes(found: Optimum, lower: Array, upper: Array, maximise: bool) -> tuple[
 
 def _search(lower: Array, upper: Array, core: int | None, limit: int) -> Optimum:
     lower, upper = transposed(lower, upper)
-    budget = jnp.maximum(1 - total(lower), 0)
+    budget = jnp.maximum(1 - summed(lower), 0)
     if len(lower) <= subsets.MOST_CLASSES:
         (filled, is_partial), gap = subsets.least_subset(lower, upper, budget), jnp.zeros_like(budget)
     else:
         filled, is_partial, gap = _in_tree(lower, upper, budget, core, limit)
     others = jnp.where(is_partial, 0, jnp.where(filled, jnp.minimum(upper, lower + budget), lower))
-    distribution = jnp.where(is_partial, jnp.clip(1 - total(others), lower, upper), others)
-    return _optimum(distribution, gap, total(jnp.where(is_partial, distribution, 0)))
+    distribution = jnp.where(is_partial, jnp.clip(1 - summed(others), lower, upper), others)
+    return _optimum(distribution, gap, summed(jnp.where(is_partial, distribution, 0)))
 
 
 def _in_tree(lower: Array, upper: Array, budget: Array, core: int | None, limit: int) -> tuple[Array, Array, Array]:
@@ -95,7 +95,7 @@ def _core(lower: Array, width: Array, slope: Array, top: Array, size: int) -> tu
     rest = (order == size) & (width > 0)
     lump = (
         greatest(jnp.where(rest, lower, 0)),
-        total(jnp.where(rest, width, 0)),
+        summed(jnp.where(rest, width, 0)),
         least(jnp.where(rest, slope, surprise(jnp.zeros_like(slope)))),
     )
     kept = (jnp.take_along_axis(values, chosen, 0) for values in (lower, width, slope))

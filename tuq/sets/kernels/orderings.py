@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from tuq.core.blocks import in_blocks, rows_holding
-from tuq.core.fusion import total
+from tuq.core.fusion import summed
 from tuq.core.platform import scaled
 from tuq.sets.kernels.incidence import Incidence
 from tuq.sets.kernels.optimum import Optimum
@@ -76,12 +76,12 @@ def _start(links: Incidence, masses: Array) -> tuple[Array, Array, Array, _Regio
     """
     amounts = links.spread(masses)
     single = links.total(links.real.astype(jnp.int32)) == 1
-    sure = total(links.spread(jnp.where(single, masses, 0)))
-    prices = -links.greatest(-chord_slope(sure, total(amounts) - sure))
-    value, distribution = _descend(links, masses, total(amounts))
+    sure = summed(links.spread(jnp.where(single, masses, 0)))
+    prices = -links.greatest(-chord_slope(sure, summed(amounts) - sure))
+    value, distribution = _descend(links, masses, summed(amounts))
     relaxed = sure.at[sure.argmax()].add(jnp.where(single, 0, masses).sum())
     bound = value + (entropy_terms(relaxed) - entropy_terms(distribution)).sum()
-    return value, distribution, bound, _Region(links.real, sure, total(amounts), prices)
+    return value, distribution, bound, _Region(links.real, sure, summed(amounts), prices)
 
 
 def _descend(links: Incidence, masses: Array, scores: Array) -> tuple[Array, Array]:
@@ -91,7 +91,7 @@ def _descend(links: Incidence, masses: Array, scores: Array) -> tuple[Array, Arr
     def give(_: int, scores: Array) -> Array:
         highest = scores == links.spread(links.greatest(scores))
         receives = index == links.spread(links.greatest(jnp.where(highest, index, -1)))
-        return total(jnp.where(receives, links.spread(masses), 0))
+        return summed(jnp.where(receives, links.spread(masses), 0))
 
     distribution = jax.lax.fori_loop(0, 3, give, scores)
     return entropy_terms(distribution).sum(), distribution
@@ -109,8 +109,8 @@ def _narrow(links: Incidence, masses: Array, region: _Region) -> tuple[_Region, 
         choices = links.total(region.allowed.astype(jnp.int32))
         undecided = jnp.where(choices > 1, masses, 0)
         offered = jnp.where(region.allowed, links.spread(undecided), 0)
-        sure = total(jnp.where(region.allowed, amounts - offered, 0))
-        floor, cap = jnp.maximum(region.floor, sure), jnp.minimum(region.cap, sure + total(offered))
+        sure = summed(jnp.where(region.allowed, amounts - offered, 0))
+        floor, cap = jnp.maximum(region.floor, sure), jnp.minimum(region.cap, sure + summed(offered))
         alive = ((choices > 0) | (masses == 0)).all() & (floor <= cap * margin).all()
         return Offer(undecided, offered, sure, jnp.minimum(floor, cap), cap), alive
 

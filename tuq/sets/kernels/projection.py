@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tuq.core.blocks import in_blocks, rows_holding
-from tuq.core.fusion import greatest, least, total
+from tuq.core.fusion import greatest, least, summed
 from tuq.sets.kernels.columns import total_of, transposed
 from tuq.sets.kernels.rows import over_rows
 
@@ -53,8 +53,8 @@ def water_level(
         return jnp.where(done, level, moved), below, above, done | settled, count + 1
 
     start = jnp.clip(1 / len(lower) if point is None else 0, below, above)
-    start = jnp.where(total(lower) >= 1 - tolerance, below, start)
-    start = jnp.where(total(upper) <= 1 + tolerance, above, start)
+    start = jnp.where(summed(lower) >= 1 - tolerance, below, start)
+    start = jnp.where(summed(upper) <= 1 + tolerance, above, start)
     state: tuple[Array, ...] = (start, below, above, jnp.zeros(start.shape, bool), jnp.int32(0))
     return jax.lax.while_loop(lambda state: ~state[3].all() & (state[4] < 400), refine, state)[0]
 

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.core.fusion import greatest, least, stored, total
+from tuq.core.fusion import greatest, least, stored, summed
 from tuq.core.platform import scaled
 from tuq.sets.kernels.columns import FEW, positions, total_of, transposed, weight_before
 from tuq.sets.kernels.search import Expansion, Nodes, Outcome, branch_and_bound
@@ -68,7 +68,7 @@ def least_vertex(classes: Classes, budget: Array, limit: int, lumped: bool) -> O
     is_partial = positions(used).astype(used.dtype) == partial
     # Costs are measured from the knapsack's marginal slope, which keeps long sums small and so accurate.
     classes = classes._replace(slope=classes.slope - break_slope)
-    bound = total(classes.slope * share)
+    bound = summed(classes.slope * share)
     lower, amount = _pick(is_partial, classes.lower), _pick(is_partial, share)
     value = bound + amount * (chord_slope(lower, amount) - break_slope)
     greedy = Vertex(_bits(classes.order, reached & ~is_partial, count), _pick(is_partial, classes.order))
@@ -129,7 +129,7 @@ def _branch(classes: Classes, path: _Path, shift: Array, multipliers: Array, lum
         gains = total_of(gain, widths, classes.slope) + gain(
             room, stored(chord_slope(child.skipped_lower, room) - shift)
         )
-        feasible = (headroom > 0) & (total(widths) + room >= child.budget)
+        feasible = (headroom > 0) & (summed(widths) + room >= child.budget)
         return jnp.where(feasible, child.cost + greatest(stored(multipliers * child.budget + gains)), jnp.inf)
 
     later = allowed & (classes.order > order)
@@ -147,7 +147,7 @@ def _multipliers(slopes: Array) -> Array:
 
 
 def _pick(chosen: Array, values: Array) -> Array:
-    return total(jnp.where(chosen, values, 0))
+    return summed(jnp.where(chosen, values, 0))
 
 
 def _bits(order: Array, chosen: Array, count: int) -> Array:
@@ -155,4 +155,4 @@ def _bits(order: Array, chosen: Array, count: int) -> Array:
     order = order.astype(jnp.uint32)[:, None]
     word = jnp.arange(-(-count // WORD), dtype=jnp.uint32)[:, None]
     bits = jnp.where(chosen[:, None] & (order // WORD == word), jnp.uint32(1) << order % WORD, 0)
-    return total(bits).astype(jnp.uint32).T
+    return summed(bits).astype(jnp.uint32).T
