@@ -3,6 +3,7 @@
 import argparse
 
 from tuq.cli import options as shared
+from tuq.cli import table_flags
 from tuq.cli.runtime import add_hosts, configure, join_hosts
 
 EXAMPLES = """
@@ -11,7 +12,7 @@ EXAMPLES = """
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_dataset(parser, ("wave", "digits", "diabetes"))
+    table_flags.add_dataset(parser, ("wave", "digits", "diabetes"))
     shared.add_experiment(parser, "dependency", ("ensemble", "bnn", "inn", "contnn"))
     group = parser.add_argument_group("the grid")
     noise = "shares of labels redrawn, or of the target's deviation added (default: 0 0.125 0.25 0.375 0.5)"
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     configure(device_per_core=True)
     join_hosts(options)
-    dataset = shared.load_dataset(options)
+    dataset = table_flags.load_dataset(options)
 
     import jax
 

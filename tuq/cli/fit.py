@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from tuq.cli import options as shared
+from tuq.cli import table_flags
 from tuq.cli.outputs import require_outputs
 from tuq.cli.runtime import configure
 from tuq.models.registry import CLASSIFIERS, DEFAULT_MODEL, MODELS
@@ -26,18 +27,18 @@ _LINES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", type=Path, metavar="TABLE", help="a CSV, TSV, Excel or Parquet file")
-    shared.add_columns(parser, required=True)
+    table_flags.add_columns(parser, required=True)
     parser.add_argument("--out", type=Path, metavar="MODEL", help="the file to save (default: only print the quality)")
     about = f"{' and '.join(CLASSIFIERS)} only classify (default: %(default)s)"
     parser.add_argument("--model", type=str.lower, choices=MODELS, default=DEFAULT_MODEL, help=about)
     shared.add_seed(parser)
-    shared.add_reading(parser)
+    table_flags.add_reading(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     require_outputs([options.table], options.out)
-    table = shared.load_table(options)
-    encoding = shared.load_encoding(options, table)
+    table = table_flags.load_table(options)
+    encoding = table_flags.load_encoding(options, table)
     configure()
     from tuq.data.table_fitting import fit_table
 

@@ -3,6 +3,7 @@
 import argparse
 
 from tuq.cli import options as shared
+from tuq.cli import table_flags
 from tuq.cli.runtime import configure
 
 EXAMPLES = """
@@ -12,7 +13,7 @@ EXAMPLES = """
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_dataset(parser, ("digits",), "a table, or a folder of MNIST-style IDX files, which get a CNN")
+    table_flags.add_dataset(parser, ("digits",), "a table, or a folder of MNIST-style IDX files, which get a CNN")
     shared.add_experiment(parser, "ood", ("ensemble", "bnn", "contnn", "crednn", "rsnn"))
     parser.add_argument(
         "--classes", type=shared.count, default=10, metavar="N", help="how many to leave out, in turn (default: 10)"
@@ -39,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
     from tuq.sweeps.left_out import score_left_out
 
     images = options.table is not None and options.table.is_dir()
-    dataset = idx_images(options.table, "train") if images else shared.load_dataset(options)
+    dataset = idx_images(options.table, "train") if images else table_flags.load_dataset(options)
     shared.prepare_out(options.out, [options.table])
     problem = Problem.split(dataset.task, dataset.x, dataset.y, options.seed)
     models = build(options.models, dataset.task, backbone=CNN() if images else None, training=Training(options.steps))

@@ -1,22 +1,12 @@
 """Flags that several commands share, and what they ask for."""
 
 import argparse
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tuq.core.files import atomic, protect_inputs
 from tuq.models.registry import MODELS
-
-if TYPE_CHECKING:
-    from tuq.data.encoding import Encoding
-    from tuq.data.tables import Table
-    from tuq.datasets.dataset import Dataset
-
-log = logging.getLogger(__name__)
-
-_READING = ("header", "sheet", "decimal", "separator", "skip", "day_first")
 
 
 class _Items(argparse.Action):
@@ -65,76 +55,6 @@ def add_seed(parser: argparse.ArgumentParser) -> None:
         return int(text)
 
     parser.add_argument("--seed", type=seed, default=0, help="the same seed gives the same results (default: 0)")
-
-
-def add_reading(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that settle how a table is read."""
-    group = parser.add_argument_group("reading the table (inferred unless given)")
-    group.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
-    group.add_argument("--skip", type=int, metavar="N", help="the number of rows above the table")
-    group.add_argument("--separator", metavar="C", help="one character, tab or space")
-    group.add_argument("--decimal", choices=[".", ","], metavar="C", help="the decimal mark: . or ,")
-    group.add_argument("--day-first", action=argparse.BooleanOptionalAction, help="whether 01/02 is in February")
-    group.add_argument("--sheet", help="a workbook's sheet, by name or number from 1")
-
-
-def add_columns(parser: argparse.ArgumentParser, required: bool = False) -> None:
-    """Add the flags that choose the target, the task and the columns."""
-    target = "the column to predict: its name, or its number from 1 if there is no header"
-    parser.add_argument("--target", metavar="COLUMN", required=required, help=target)
-    parser.add_argument(
-        "--task", choices=["regression", "classification"], help="inferred from the target unless given"
-    )
-    parser.add_argument("--drop", action="append", default=[], metavar="COLUMN", help="leave a column out")
-    parser.add_argument(
-        "--keep", action="append", default=[], metavar="COLUMN", help="use a column that looks like an ID"
-    )
-
-
-def add_dataset(
-    parser: argparse.ArgumentParser, embedded: Sequence[str], table: str = "a CSV, TSV, Excel or Parquet file"
-) -> None:
-    """Add an optional table, or else one of the ``embedded`` sets, of which the first is the default."""
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help=table)
-    about = f"data that needs no file (default: {embedded[0]})"
-    source.add_argument("--embedded", choices=embedded, default=embedded[0], help=about)
-    add_columns(parser)
-    add_reading(parser)
-
-
-def load_table(options: argparse.Namespace) -> "Table":
-    """Read ``options.table``, and say what was done."""
-    from tuq.data.tables import read_table
-
-    table = read_table(options.table, **{name: getattr(options, name) for name in _READING})
-    for note in table.notes:
-        log.info("%s", note)
-    return table
-
-
-def load_encoding(options: argparse.Namespace, table: "Table") -> "Encoding":
-    """Infer the task and plan the columns, and say what was inferred."""
-    from tuq.data.encoding import learn_encoding
-
-    if options.target is None:
-        raise ValueError(f"name the column to predict with --target; the last one is {table.frame.columns[-1]!r}")
-    encoding = learn_encoding(table, options.target, task=options.task, drop=options.drop, keep=options.keep)
-    for note in encoding.notes:
-        log.info("%s", note)
-    return encoding
-
-
-def load_dataset(options: argparse.Namespace) -> "Dataset":
-    """The data that the flags of ``add_dataset`` name."""
-    if options.table is not None:
-        table = load_table(options)
-        encoding = load_encoding(options, table)
-    elif options.target or options.task or options.drop or options.keep:
-        raise ValueError("--target, --task, --drop and --keep need a TABLE")
-    from tuq.datasets.dataset import EMBEDDED, from_table
-
-    return from_table(options.table.name, table, encoding) if options.table else EMBEDDED[options.embedded]()
 
 
 def prepare_out(out: Path, inputs: Iterable[Path | None]) -> None:

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from tuq.cli import options as shared
-from tuq.cli import outputs
+from tuq.cli import outputs, table_flags
 from tuq.cli.runtime import configure
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "the least share of rows whose interval or set holds the truth, as 0.95 or 95%% (default: 0.9)"
     parser.add_argument("--coverage", type=share, default=0.9, metavar="SHARE", help=about)
     shared.add_seed(parser)
-    shared.add_reading(parser)
+    table_flags.add_reading(parser)
 
 
 def share(text: str) -> float:
@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
 
     model = TableModel.load(options.model)
     model.require_coverage(options.coverage)
-    table = shared.load_table(options)
+    table = table_flags.load_table(options)
     require_format_for(options.out, len(table.frame))
     remarks = model.remarks(table)
     for remark in remarks:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuq.cli import options as shared
+from tuq.cli import table_flags
 from tuq.cli.runtime import configure
 from tuq.models.registry import CLASSIFIERS, build
 
@@ -33,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_list(parser, "--noise", float, default=(0, 0.25), metavar="SHARE", help=noise)
     removed = "shares of rows removed (default: 0 0.75)"
     shared.add_list(parser, "--removed", float, default=(0, 0.75), metavar="SHARE", help=removed)
-    shared.add_columns(parser)
-    shared.add_reading(parser)
+    table_flags.add_columns(parser)
+    table_flags.add_reading(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -74,7 +75,7 @@ def _suite(options: argparse.Namespace) -> "list[Splits]":
     from tuq.datasets.suites import Splits, load_suite
 
     if options.table and not options.table.is_dir():
-        return [Splits.of(shared.load_dataset(options), None, options.splits, options.seed)]
+        return [Splits.of(table_flags.load_dataset(options), None, options.splits, options.seed)]
     if options.target or options.task or options.drop or options.keep:
         raise ValueError("--target, --task, --drop and --keep need one table; a folder's tables have the target last")
     if options.table:
