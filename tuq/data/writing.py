@@ -1,5 +1,6 @@
-"""Writing one row of results for each row of input."""
+"""Writing a table of results, as CSV or in the format that a file's name asks for."""
 
+import io
 import re
 import sys
 from pathlib import Path
@@ -13,17 +14,29 @@ import pyarrow.csv
 from tuq.core.files import atomic
 
 MAX_SHEET_ROWS = 2**20 - 1
+_LONG = 2**15  # Past this many rows Arrow spells the cells: far faster, but it quotes all text.
 _OTHER_FORMATS = (".npy", ".xls", ".ods", ".json", ".html", ".gz", ".zip")
 
 
-def as_text(value: Any) -> Any:
-    """Start text that a spreadsheet would run as a formula with an apostrophe.
+def write_csv(frame: pd.DataFrame, file: BinaryIO, separator: str = ",") -> None:
+    """Write UTF-8 CSV, in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+    texts = frame.select_dtypes(exclude=["number", "bool", "datetime"])
+    frame = frame.assign(**{str(name): frame[name].map(_as_text) for name in texts}).rename(columns=_as_text)
+    is_long = len(frame) > _LONG
+    file.write(frame.head(0 if is_long else _LONG).to_csv(index=False, sep=separator, lineterminator="\n").encode())
+    if is_long:
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, batch_size=2**14)
+        pyarrow.csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), file, options)
 
-    >>> as_text("=1+1"), as_text("-1"), as_text("a=b")
-    ("'=1+1", '-1', 'a=b')
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    r"""What ``write_csv`` writes.
+
+    >>> csv_bytes(pd.DataFrame({"label": ["=1+1", "-1", "a=b"]}))
+    b"label\n'=1+1\n-1\na=b\n"
     """
-    is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@].", value) and not re.fullmatch(r"[+-][\d.]+", value)
-    return f"'{value}" if is_formula else value
+    write_csv(frame, file := io.BytesIO())
+    return file.getvalue()
 
 
 def require_format_for(path: Path | None, rows: int) -> None:
@@ -38,7 +51,7 @@ def require_format_for(path: Path | None, rows: int) -> None:
 def write_results(results: pd.DataFrame, path: Path | None) -> None:
     """Write in the format that the name asks for, by default CSV. Without a ``path``, to standard output."""
     if path is None:
-        _write_text(results, sys.stdout.buffer, ",")
+        write_csv(results, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
     with atomic(path) as file:
@@ -51,14 +64,12 @@ def write_results(results: pd.DataFrame, path: Path | None) -> None:
             case ".xlsx":
                 _write_sheet(results, file)
             case suffix:
-                _write_text(results, file, "\t" if suffix == ".tsv" else ",")
+                write_csv(results, file, "\t" if suffix == ".tsv" else ",")
 
 
-def _write_text(results: pd.DataFrame, file: BinaryIO, separator: str) -> None:
-    labels = {name: results[name].map(as_text) for name in results.select_dtypes("category").columns}
-    file.write(f"{separator.join(results.columns)}\n".encode())
-    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, batch_size=2**14)
-    pyarrow.csv.write_csv(pa.Table.from_pandas(results.assign(**labels), preserve_index=False), file, options)
+def _as_text(value: Any) -> Any:
+    is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@].", value) and not re.fullmatch(r"[+-][\d.]+", value)
+    return f"'{value}" if is_formula else value
 
 
 def _write_sheet(results: pd.DataFrame, file: BinaryIO) -> None:

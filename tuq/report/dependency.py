@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tuq.core.files import json_bytes, write_all
+from tuq.data.writing import csv_bytes
 from tuq.datasets.dataset import Dataset
 from tuq.report.findings import findings
-from tuq.report.page import Section, csv_bytes, page_files
+from tuq.report.page import Section, page_files
 from tuq.report.style import label, number, percent, styled
 from tuq.report.sweep_figures import example_fits, heat_maps, response_curves
 from tuq.sweeps.dependence import Estimate, seed_mean

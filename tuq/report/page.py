@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from tuq.core.files import json_bytes, write_all
 from tuq.core.platform import environment
-from tuq.data.writing import as_text
+from tuq.data.writing import csv_bytes
 from tuq.sweeps.record import FORMAT_VERSION
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("tuq.report", "."), autoescape=True, trim_blocks=True)
@@ -44,14 +44,6 @@ def page_files(title: str, findings: Sequence[str], sections: Sequence[Section])
             images[section.figure_name] = base64.b64encode(png).decode()
     page = _TEMPLATES.get_template("page.html").render(title=title, findings=findings, sections=sections, images=images)
     return {**files, "report.html": page.encode()}
-
-
-def csv_bytes(frame: pd.DataFrame) -> bytes:
-    """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
-    texts: dict[Any, pd.Series] = {
-        name: frame[name].map(as_text) for name in frame.select_dtypes(exclude=["number", "bool"])
-    }
-    return frame.assign(**texts).rename(columns=as_text).to_csv(index=False, lineterminator="\n").encode()
 
 
 def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:
