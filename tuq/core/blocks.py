@@ -1,4 +1,4 @@
-"""Running a row-wise function on blocks of rows, so that its temporaries stay in the cache."""
+"""Running a row-wise function over many rows: as one flat batch, in blocks that fit the cache, or on a few again."""
 
 import functools
 import math
@@ -40,3 +40,46 @@ def in_blocks(function: Callable[..., Any], *arrays: Array, rows: float, axis: i
 def rows_holding(elements: int, array: Array) -> float:
     """How many rows of ``array`` make a block of ``elements`` elements on a CPU."""
     return scaled(elements) / max(math.prod(array.shape[1:]), 1)
+
+
+def over_rows(kernel: Callable[..., Any], *arrays: Array, axes: int = 1, shared: tuple[Array, ...] = ()) -> Any:
+    """Apply ``kernel(*arrays, *shared)``, which takes one leading axis of rows, to any batch shape.
+
+    The last ``axes`` axes of each array belong to a row. Axes added by ``vmap`` join the batch, so a kernel that
+    shares its work between rows still sees all of them. No gradient passes through.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def run(arrays: tuple[Array, ...], shared: tuple[Array, ...]) -> Any:
+        batch = arrays[0].shape[:-axes]
+        rows = [array.reshape(-1, *array.shape[-axes:]) for array in arrays]
+        if 0 in batch:
+            one = jax.eval_shape(kernel, *(jnp.zeros((1, *row.shape[1:]), row.dtype) for row in rows), *shared)
+            return jax.tree.map(lambda leaf: jnp.zeros(batch + leaf.shape[1:], leaf.dtype), one)
+        return jax.tree.map(lambda leaf: leaf.reshape(batch + leaf.shape[1:]), kernel(*rows, *shared))
+
+    @run.def_vmap
+    def run_mapped(size: int, mapped: Any, *arguments: Any) -> Any:
+        spread = jax.tree.map(
+            lambda leaf, has_axis: leaf if has_axis else jnp.broadcast_to(leaf, (size, *leaf.shape)),
+            arguments,
+            tuple(mapped),
+        )
+        result = jax.lax.map(lambda one: run(*one), spread) if any(mapped[1]) else run(spread[0], arguments[1])
+        return result, jax.tree.map(lambda _: True, result)
+
+    return run(*jax.lax.stop_gradient((arrays, shared)))
+
+
+def redo(kernel: Callable[..., Any], wanted: Array, results: Any, *arrays: Array, elements: int) -> Any:
+    """Replace the ``wanted`` rows of ``results`` by those of ``kernel``. The other rows cost nothing."""
+    rows = len(wanted)
+    size = max(1, min(rows, scaled(elements) // arrays[0][0].size))
+    (queue,) = jnp.nonzero(wanted, size=rows + size, fill_value=rows)
+
+    def run_block(block: Array, results: Any) -> Any:
+        chosen = jax.lax.dynamic_slice_in_dim(queue, block * size, size)
+        parts = kernel(*(array.at[chosen].get(mode="fill", fill_value=jnp.nan) for array in arrays))
+        return jax.tree.map(lambda whole, part: whole.at[chosen].set(part, mode="drop"), results, parts)
+
+    return jax.lax.fori_loop(0, -(-wanted.sum() // size), run_block, results)

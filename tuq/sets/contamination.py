@@ -13,15 +13,15 @@ from tuq.core.pytrees import assign, pytree
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.rounding import accumulated, finite
 from tuq.sets.bands import sources
-from tuq.sets.bands.steps import Steps
-from tuq.sets.finite import FiniteSet
+from tuq.sets.bands.band import Steps
+from tuq.sets.credal import FiniteSet
 from tuq.sets.pbox import PBox
-from tuq.sets.probabilities import as_array, distributions
+from tuq.sets.probabilities import as_array, broadcasting, distributions, per_class
 
 
 @pytree
 class Contamination:
-    """The mixtures (1 − ε)·P + ε·Q of one ``precise`` P with every Q in ``imprecise``.
+    """The mixtures (1 − ε)·P + ε·Q of one ``precise`` P with every Q in ``imprecise`` (Huber, 1964).
 
     On the line P is a NumPyro distribution, and Q ranges over an Interval or a PBox. On a finite space P is a
     probability vector, and Q ranges over a CredalSet, CredalHull or RandomSet. Without ``imprecise``, Q is anything.
@@ -32,10 +32,10 @@ class Contamination:
     """
 
     precise: PBox | Float[Array, "*batch classes"]
-    imprecise: Any
+    imprecise: PBox | FiniteSet | None
     epsilon: Float[Array, "*batch"]
 
-    def __init__(self, precise: Any, imprecise: Any = None, *, epsilon: Any) -> None:
+    def __init__(self, precise: Any, imprecise: Interval | PBox | FiniteSet | None = None, *, epsilon: Any) -> None:
         epsilon = jnp.asarray(epsilon, float)
         proper = (epsilon >= 0) & (epsilon <= 1)
         require(proper, "epsilon must lie in [0, 1]", epsilon=epsilon)
@@ -55,24 +55,19 @@ class Contamination:
 
         On the line, ``options`` go to ``PBox.expectation``.
         """
-        if isinstance(self.precise, PBox):
+        if isinstance(self.precise, PBox) and isinstance(self.imprecise, PBox):
             # An Interval is a single slice, on which a close search costs little.
             fine = {"tolerance": 1e-5} if isinstance(self.imprecise.band, Steps) else {}
             known, vague = self.precise.expectation(f, **options), self.imprecise.expectation(f, **fine | options)
             outputs = (1,) * (len(known.shape) - len(self.precise.shape))
             return _mix(self.epsilon.reshape(self.epsilon.shape + outputs), known, vague)
-        payoffs = as_array(f, "payoffs")
-        if payoffs.shape[-1] != self.precise.shape[-1]:
-            raise ValueError(
-                f"payoffs needs one value for each of {self.precise.shape[-1]} classes, not {payoffs.shape}"
-            )
-        require(jnp.isfinite(payoffs), "payoffs must be finite", payoffs=payoffs)
+        payoffs = per_class(f, "payoffs", self.precise.shape[-1])
         known, anything = _finite_parts(self.precise, payoffs)
         return _mix(self.epsilon, known, anything if self.imprecise is None else self.imprecise.expectation(payoffs))
 
     def probability(self, *events: Any) -> Interval:
         """The bounds on the probability of a union: of events as in ``PBox.probability``, or of masks of classes."""
-        if isinstance(self.precise, PBox):
+        if isinstance(self.precise, PBox) and isinstance(self.imprecise, PBox):
             return _mix(self.epsilon, self.precise.probability(*events), self.imprecise.probability(*events), 1)
         if not events:
             raise ValueError("probability needs at least one event: one boolean per class")
@@ -83,7 +78,7 @@ class Contamination:
         return jax.tree.map(lambda end: jnp.clip(end, 0, 1), bounds)
 
 
-def _on_the_line(imprecise: Any) -> PBox:
+def _on_the_line(imprecise: object) -> PBox:
     imprecise = Interval(-np.inf, np.inf) if imprecise is None else imprecise
     if not isinstance(imprecise, Interval | PBox):
         raise ValueError(f"beside a distribution, imprecise must be an Interval or a PBox, but is {imprecise!r}")
@@ -91,6 +86,7 @@ def _on_the_line(imprecise: Any) -> PBox:
 
 
 @jax.jit
+@broadcasting()
 def _finite_parts(probabilities: Array, payoffs: Array) -> tuple[Interval, Interval]:
     """The expectation under the vector, and under the vacuous model."""
     terms = probabilities * payoffs
@@ -99,6 +95,7 @@ def _finite_parts(probabilities: Array, payoffs: Array) -> tuple[Interval, Inter
 
 
 @jax.jit
+@broadcasting()
 def _mix(epsilon: Array, known: Interval, vague: Interval, ceiling: float = np.inf) -> Interval:
     def end(side: int, *values: Array) -> Array:
         # A part without weight adds nothing, even where it is infinite.

@@ -1,27 +1,85 @@
-"""Credal sets given by an interval of probability for each class."""
+"""What every set of distributions over classes can do, and the set given by an interval for each class."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from tuq.core.checks import is_broken, require
+from tuq.core.checks import is_broken, nan_unless, require
 from tuq.core.fusion import greatest, least
 from tuq.core.pytrees import assign, pytree, unchecked
-from tuq.sets.finite import FiniteSet
+from tuq.intervals.interval import Interval
 from tuq.sets.kernels.columns import weight_before
 from tuq.sets.kernels.projection import project
 from tuq.sets.members import of_members
-from tuq.sets.probabilities import as_array, rounding, sum_tolerance, widen
+from tuq.sets.probabilities import as_array, broadcasting, per_class, rounding, sum_tolerance, widen
+
+
+class FiniteSet:
+    """A closed convex set of distributions. A subclass supplies its bounds and its least expectation."""
+
+    @property
+    def num_classes(self) -> int:
+        """The length of the last axis."""
+        raise NotImplementedError
+
+    def reachable(self) -> "CredalSet":
+        """The least and greatest probability that each class takes."""
+        raise NotImplementedError
+
+    def expectation(self, payoffs: Any) -> Interval:
+        """The least and greatest Σ p·payoffs over the set (Walley, 1991). ``payoffs`` broadcasts against the rows."""
+        return _expectation(self, per_class(payoffs, "payoffs", self.num_classes))
+
+    def probability(self, event: Any) -> Interval:
+        """The least and greatest Σ p over an event, given as one boolean per class."""
+        event = per_class(event, "event", self.num_classes)
+        require((event == 0) | (event == 1), "event must hold one boolean per class", event=event)
+        return _probability(self, event)
+
+    def undominated(self, criterion: Literal["maximality", "interval"] = "maximality") -> Bool[Array, "*batch classes"]:
+        """Which classes may be the most probable (Troffaes, 2007).
+
+        By ``"maximality"`` a class is ruled out when another is more probable under every distribution of the set; by
+        ``"interval"`` dominance, when another's lower probability exceeds its upper one. The two differ only for a
+        hull, where maximality keeps fewer classes. An invalid row keeps none.
+        """
+        if criterion not in ("maximality", "interval"):
+            raise ValueError(f"criterion must be 'maximality' or 'interval', but is {criterion!r}")
+        return self._maximal() if criterion == "maximality" else self.reachable()._maximal()
+
+    def _least_expectation(self, payoffs: Array) -> Array:
+        raise NotImplementedError
+
+    def _maximal(self) -> Array:
+        """Where one distribution has a class at its least and another at its greatest, the criteria agree."""
+        return self.reachable()._maximal()
+
+
+@jax.jit
+@broadcasting()
+def _expectation(model: FiniteSet, payoffs: Array) -> Interval:
+    valid = jnp.isfinite(payoffs).all(-1)
+    lower, upper = (
+        jnp.where(valid, sign * model._least_expectation(sign * widen(payoffs)), jnp.nan) for sign in (1, -1)
+    )
+    # On a single distribution rounding may cross the ends.
+    return unchecked(Interval, lower=lower, upper=upper + jax.lax.stop_gradient(jnp.maximum(lower - upper, 0)))
+
+
+@jax.jit
+def _probability(model: FiniteSet, event: Array) -> Interval:
+    ends = _expectation(model, nan_unless((event == 0) | (event == 1), widen(event)))
+    return jax.tree.map(lambda end: end + jax.lax.stop_gradient(jnp.clip(end, 0, 1) - end), ends)
 
 
 @pytree
 class CredalSet(FiniteSet):
-    """The distributions p with lower ≤ p ≤ upper and Σp = 1. Classes are on the last axis.
+    """The distributions p with lower ≤ p ≤ upper and Σp = 1 (de Campos, Huete and Moral, 1994).
 
-    The set must not be empty: Σ lower ≤ 1 ≤ Σ upper. Bounds that miss this by rounding are rescaled.
+    Classes are on the last axis. Σ lower ≤ 1 ≤ Σ upper must hold; bounds that miss it by rounding are rescaled.
 
     >>> credal = CredalSet([0.1, 0.2, 0.3], [0.4, 0.5, 0.6])
     >>> bounds = credal.expectation([3.0, 2.0, 1.0])
@@ -57,31 +115,32 @@ class CredalSet(FiniteSet):
     @property
     @jax.jit
     def centre(self) -> Float[Array, "*batch classes"]:
-        """A point prediction: lower + a·(upper − lower), with the one a that makes it sum to 1."""
+        """A point prediction: lower + a·(upper − lower), with the one a that makes it sum to 1 (Cuzzolin, 2009)."""
         width = self.upper - self.lower
         spare, room = 1 - self.lower.sum(-1, keepdims=True), width.sum(-1, keepdims=True)
         return self.lower + width * jnp.clip(spare / jnp.where(room > 1e-12, room, 1), 0, 1)
 
     @jax.jit
     def reachable(self) -> "CredalSet":
-        """The same set, with each bound moved in to where some distribution attains it."""
-        lower, upper = self._bounds()
-        return unchecked(CredalSet, lower=lower, upper=upper)
-
-    def contains(self, distribution: Any, tolerance: float = 1e-5) -> Bool[Array, "*batch"]:
-        """Whether ``distribution`` sums to 1 and is within ``tolerance`` of the bounds in every class."""
-        return _contains(self, self._per_class(distribution, "distribution"), tolerance)
-
-    def project(self, point: Any) -> Float[Array, "*batch classes"]:
-        """The distribution of the set nearest to ``point`` in Euclidean distance: clip(point − τ, lower, upper)."""
-        return _project(self, self._per_class(point, "point"))
-
-    def _bounds(self) -> tuple[Array, Array]:
+        """The same set with attained bounds: max(lowerᵢ, 1 − Σ upperⱼ) and min(upperᵢ, 1 − Σ lowerⱼ), j ≠ i."""
         width = self.upper - self.lower
         spare = jnp.maximum(1 - self.lower.sum(-1, keepdims=True), 0)
         surplus = jnp.maximum(self.upper.sum(-1, keepdims=True) - 1, 0)
         lower = jnp.where(surplus < width, self.upper - surplus, self.lower)
-        return lower, jnp.where(spare < width, jnp.maximum(self.lower + spare, lower), self.upper)
+        upper = jnp.where(spare < width, jnp.maximum(self.lower + spare, lower), self.upper)
+        return unchecked(CredalSet, lower=lower, upper=upper)
+
+    def contains(self, distribution: Any, tolerance: float = 1e-5) -> Bool[Array, "*batch"]:
+        """Whether ``distribution`` sums to 1 and is within ``tolerance`` of the bounds in every class."""
+        return _contains(self, per_class(distribution, "distribution", self.num_classes), tolerance)
+
+    def project(self, point: Any) -> Float[Array, "*batch classes"]:
+        """The distribution of the set nearest to ``point`` in Euclidean distance: clip(point − τ, lower, upper)."""
+        return _project(self, per_class(point, "point", self.num_classes))
+
+    @jax.jit
+    def _maximal(self) -> Array:
+        return self.upper >= self.lower.max(-1, keepdims=True) - 2 * jnp.finfo(self.lower.dtype).eps
 
     def _least_expectation(self, payoffs: Array) -> Array:
         """Hand what the lower bounds leave over to the cheapest classes first."""
@@ -92,6 +151,7 @@ class CredalSet(FiniteSet):
 
 
 @jax.jit
+@broadcasting()
 def _contains(credal: CredalSet, distribution: Array, tolerance: float) -> Array:
     point, slack = widen(distribution), jnp.maximum(tolerance, rounding(distribution) / 4)
     inside = ((point >= credal.lower - slack) & (point <= credal.upper + slack)).all(-1)

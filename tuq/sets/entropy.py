@@ -8,20 +8,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from tuq.core.blocks import over_rows
 from tuq.core.checks import nan_unless
 from tuq.core.pytrees import unchecked
 from tuq.intervals.interval import Interval
 from tuq.sets.credal import CredalSet
 from tuq.sets.hull import CredalHull
 from tuq.sets.kernels import interval_entropy, levelling, mixtures, orderings
-from tuq.sets.kernels.optimum import CLOSED, Optimum
-from tuq.sets.kernels.rows import over_rows
-from tuq.sets.probabilities import entropy_terms, surprise
+from tuq.sets.kernels.search import CLOSED, Optimum
+from tuq.sets.probabilities import broadcasting, entropy_terms, surprise
 from tuq.sets.random_set import RandomSet, for_any_budget
 
 AnySet = CredalSet | CredalHull | RandomSet
+Kernel = Callable[..., Optimum]
 
-INTERVAL_NODES = 1_000_000
+TREE_NODES = 1_000_000
 RANDOM_SET_WORK = 40_000_000  # nodes × links per node
 RANDOM_SET_STEPS = 10_000
 
@@ -47,6 +48,8 @@ class EntropyOptimum(NamedTuple):
 def upper_entropy(credal: AnySet, *, work_limit: int | None = None) -> Float[Array, "*batch"]:
     """H* = max −Σ p·log p over the set, to 1e-5 nats. NaN where ``work_limit`` leaves a row uncertified.
 
+    It is the total uncertainty of Abellán, Klir and Moral (2006).
+
     >>> print(f"{upper_entropy(CredalSet([0.6, 0.05, 0.05], [0.9, 0.4, 0.4])):.4f}")
     0.9503
     """
@@ -56,7 +59,7 @@ def upper_entropy(credal: AnySet, *, work_limit: int | None = None) -> Float[Arr
 def lower_entropy(credal: AnySet, *, work_limit: int | None = None) -> Float[Array, "*batch"]:
     """H_* = min −Σ p·log p over the set, to 1e-5 nats. NaN where ``work_limit`` leaves a row uncertified.
 
-    ``entropy_optimum`` gives the bracket of such a row.
+    It is the aleatoric part in Abellán, Klir and Moral (2006). ``entropy_optimum`` gives the bracket of an open row.
 
     >>> print(f"{lower_entropy(CredalSet([0.1, 0.2, 0.3], [0.4, 0.5, 0.6])):.4f}")
     0.8979
@@ -71,8 +74,7 @@ def entropy_optimum(
 
     ``work_limit`` is per row. For a lower entropy it counts search nodes (by default 1,000,000 for intervals, and
     4·10⁷ / (classes × ``degree``) for a random set), and for an upper entropy iterations (60 for a hull, and 10,000
-    for a random set).
-    Gradients pass through ``value`` only.
+    for a random set). Gradients pass through ``value`` only, by Danskin's theorem (1966).
 
     >>> found = entropy_optimum(CredalSet([0.1, 0.2, 0.3], [0.4, 0.5, 0.6]), "lower")
     >>> print([f"{p:.2f}" for p in found.distribution], found.closed)
@@ -83,7 +85,7 @@ def entropy_optimum(
     return _optimum(_checked(credal, work_limit), bound == "upper", work_limit)
 
 
-def _checked(credal: Any, work_limit: int | None) -> AnySet:
+def _checked(credal: AnySet, work_limit: int | None) -> AnySet:
     if not isinstance(credal, AnySet):
         raise TypeError(f"credal must be a CredalSet, CredalHull or RandomSet, but is a {type(credal).__name__}")
     if work_limit is not None and not 1 <= work_limit < 2**30:
@@ -111,25 +113,22 @@ def _optimum(credal: AnySet, maximise: bool, limit: int | None) -> EntropyOptimu
 
 def _solve(credal: AnySet, maximise: bool, limit: int | None) -> tuple[Optimum, tuple[Array, ...], tuple[Array, ...]]:
     """The optimum, the arrays it depends on, and its derivatives by them, which the multipliers give."""
-    kernel: Callable[..., Optimum]
+
+    def solve(maximum: Kernel, minimum: Kernel, *arrays: Array, **options: Any) -> Optimum:
+        return over_rows(broadcasting()(maximum if maximise else minimum), *arrays, **options)
+
     if isinstance(credal, CredalSet):
-        kernel = (
-            interval_entropy.maximum if maximise else partial(interval_entropy.minimum, limit=limit or INTERVAL_NODES)
-        )
-        found = over_rows(kernel, credal.lower, credal.upper)
-        return found, (credal.lower, credal.upper), interval_entropy.slopes(found, credal.lower, credal.upper, maximise)
+        bounds = credal.lower, credal.upper
+        found = solve(interval_entropy.maximum, partial(interval_entropy.minimum, limit=limit or TREE_NODES), *bounds)
+        return found, bounds, interval_entropy.slopes(found, *bounds, maximise)
     if isinstance(credal, CredalHull):
-        kernel = partial(mixtures.maximum, limit=limit or mixtures.STEPS) if maximise else mixtures.minimum
         members = jnp.moveaxis(credal.members, 0, -2)
-        found = over_rows(kernel, members, axes=2)
+        found = solve(partial(mixtures.maximum, limit=limit or mixtures.STEPS), mixtures.minimum, members, axes=2)
         return found, (members,), (found.multiplier[..., None] * (surprise(found.distribution)[..., None, :] - 1),)
     nodes = max(100, RANDOM_SET_WORK // (credal.degree * credal.num_classes))
-    kernel = (
-        partial(levelling.maximum, limit=limit or RANDOM_SET_STEPS)
-        if maximise
-        else partial(orderings.minimum, degree=credal.degree, limit=limit or nodes)
-    )
-    found = over_rows(kernel, credal.masses, shared=(credal.focal_sets,))
+    maximum = partial(levelling.maximum, limit=limit or RANDOM_SET_STEPS)
+    minimum = partial(orderings.minimum, degree=credal.degree, limit=limit or nodes)
+    found = solve(maximum, minimum, credal.masses, shared=(credal.focal_sets,))
     # The barrier makes both ends compile to the same sum, so that they agree to the last bit on precise masses.
     value = entropy_terms(jax.lax.optimization_barrier(found.distribution)).sum(-1)
     found = found._replace(value=nan_unless(~jnp.isnan(credal.masses[..., 0]), value))

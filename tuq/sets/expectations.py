@@ -5,11 +5,15 @@ from typing import Any
 import numpyro.distributions as dist
 
 from tuq.intervals.interval import Interval
+from tuq.sets.contamination import Contamination
+from tuq.sets.credal import FiniteSet
 from tuq.sets.pbox import PBox
 
+Imprecise = Interval | PBox | Contamination | FiniteSet
 
-def expectation(model: Any, f: Any, **options: Any) -> Interval:
-    """[inf, sup] of E f(X) over all the distributions that ``model`` allows.
+
+def expectation(model: Imprecise | dist.Distribution, f: Any, **options: Any) -> Interval:
+    """[inf, sup] of E f(X) over all the distributions that ``model`` allows (Walley, 1991).
 
     Args:
         model: an Interval, PBox, Contamination, CredalSet, CredalHull or RandomSet, or a NumPyro distribution.
@@ -24,9 +28,7 @@ def expectation(model: Any, f: Any, **options: Any) -> Interval:
     """
     if isinstance(model, dist.Distribution):
         model = PBox.from_distributions(model)
-    if not hasattr(model, "expectation"):
-        raise ValueError(
-            "model must be an Interval, PBox, Contamination, CredalSet, CredalHull or RandomSet, "
-            f"but is a {type(model).__name__}"
-        )
+    if not isinstance(model, Imprecise):
+        kinds = "an Interval, PBox, Contamination, CredalSet, CredalHull or RandomSet"
+        raise ValueError(f"model must be {kinds}, but is a {type(model).__name__}")
     return model.expectation(f, **options)

@@ -9,16 +9,15 @@ from jaxtyping import Array, Bool, Float
 from tuq.core.checks import nan_unless
 from tuq.core.fusion import average, greatest, least
 from tuq.core.pytrees import assign, pytree, unchecked
-from tuq.sets.credal import CredalSet
-from tuq.sets.finite import FiniteSet
+from tuq.sets.credal import CredalSet, FiniteSet
 from tuq.sets.kernels.mixtures import nearest
 from tuq.sets.members import marked
-from tuq.sets.probabilities import distributions, rounding, widen
+from tuq.sets.probabilities import broadcasting, distributions, per_class, rounding, widen
 
 
 @pytree
 class CredalHull(FiniteSet):
-    """The convex hull of members: every Σ w·member with weights w ≥ 0 that sum to 1.
+    """The convex hull of members: every Σ w·member with weights w ≥ 0 that sum to 1 (Levi, 1980).
 
     Members are on the first axis and classes on the last. The hull lies inside ``CredalSet.from_members(members)``.
 
@@ -58,14 +57,11 @@ class CredalHull(FiniteSet):
 
     def contains(self, distribution: Any, tolerance: float = 1e-5) -> Bool[Array, "*batch"]:
         """Whether ``distribution`` is within ``tolerance`` of the nearest mixture in every class."""
-        return _contains(self, self._per_class(distribution, "distribution"), tolerance)
+        return _contains(self, per_class(distribution, "distribution", self.num_classes), tolerance)
 
     def project(self, point: Any) -> Float[Array, "*batch classes"]:
         """The mixture nearest to ``point`` in Euclidean distance."""
-        return _project(self, self._per_class(point, "point"))
-
-    def _bounds(self) -> tuple[Array, Array]:
-        return self.lower, self.upper
+        return _project(self, per_class(point, "point", self.num_classes))
 
     def _least_expectation(self, payoffs: Array) -> Array:
         each = (jnp.moveaxis(self.members, 0, -2) * payoffs[..., None, :]).sum(-1)
@@ -81,14 +77,15 @@ class CredalHull(FiniteSet):
 
 
 @jax.jit
+@broadcasting()
 def _project(hull: CredalHull, point: Array) -> Array:
     dtype = jnp.result_type(hull.members, widen(point))
-    return jnp.vectorize(nearest, signature="(m,c),(c)->(c)")(
-        jnp.moveaxis(hull.members, 0, -2).astype(dtype), point.astype(dtype)
-    )
+    members = jnp.moveaxis(hull.members, 0, -2).astype(dtype)
+    return jnp.vectorize(nearest, signature="(m,c),(c)->(c)")(members, point.astype(dtype))
 
 
 @jax.jit
+@broadcasting()
 def _contains(hull: CredalHull, distribution: Array, tolerance: float) -> Array:
     distance = jnp.abs(_project(hull, distribution) - widen(distribution)).max(-1)
     return distance <= jnp.maximum(tolerance, rounding(distribution) / 4)

@@ -1,6 +1,9 @@
 """Probability boxes: all the distributions whose CDF lies between two bounds."""
 
-from collections.abc import Callable
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
@@ -11,22 +14,23 @@ from jaxtyping import Array, Bool
 
 from tuq.core.checks import require, require_count
 from tuq.core.pytrees import pytree
-from tuq.intervals.interval import Interval, is_interval
+from tuq.intervals.interval import Interval, between, is_interval
 from tuq.intervals.rounding import down
-from tuq.sets.bands import queries, sources
-from tuq.sets.bands.band import Band, Levels
-from tuq.sets.bands.envelopes import around, enclose
-from tuq.sets.bands.functions import traced
-from tuq.sets.bands.steps import Steps
+from tuq.sets.bands import sources
+from tuq.sets.bands.arithmetic import combine, least_product
+from tuq.sets.bands.averages import average
+from tuq.sets.bands.band import LEFT, OCTAVES, RIGHT, Band, Levels, Steps, cut, even, outward, probability, restack
+from tuq.sets.bands.extremes import Function, minima, traced
+from tuq.sets.probabilities import broadcasting
 
 MAX_STEPS = 4096
 
 
 @pytree
 class PBox:
-    """The distributions on the line whose CDF F has lower CDF ≤ F ≤ upper CDF. Every result is an outer bound.
+    """The distributions on the line whose CDF F has lower CDF ≤ F ≤ upper CDF (Ferson et al., 2003).
 
-    A p-box may be a batch. Arguments broadcast against its ``shape``, as they do for a NumPyro distribution.
+    Every result is an outer bound. A p-box may be a batch, and arguments broadcast against its ``shape``.
 
     >>> import numpyro.distributions as dist
     >>> pbox = PBox.from_distributions(lower_cdf=dist.Uniform(1, 3), upper_cdf=dist.Uniform(0, 2))
@@ -41,14 +45,13 @@ class PBox:
     __array_ufunc__ = None  # Makes NumPy arrays defer to the reflected operators.
 
     @classmethod
-    def from_distributions(cls, lower_cdf: Any, upper_cdf: Any = None) -> Self:
+    def from_distributions(cls, lower_cdf: dist.Distribution, upper_cdf: dist.Distribution | None = None) -> Self:
         """The band between two NumPyro distributions that have a ``cdf``, or one alone. Crossing is an error."""
-        return cls(
-            *(sources.curve(lower_cdf, "lower_cdf") if upper_cdf is None else sources.pair(lower_cdf, upper_cdf))
-        )
+        source = sources.curve(lower_cdf, "lower_cdf") if upper_cdf is None else sources.pair(lower_cdf, upper_cdf)
+        return cls(*source)
 
     @classmethod
-    def from_family(cls, family: Callable[..., Any], *parameters: Any, **named: Any) -> Self:
+    def from_family(cls, family: Callable[..., dist.Distribution], *parameters: Any, **named: Any) -> Self:
         """The envelope of ``family(*parameters, **named)``, any of whose parameters may be Intervals.
 
         The CDF at each point must be monotone in each parameter, as it is for locations, scales, rates and the
@@ -66,11 +69,13 @@ class PBox:
             band, valid = sources.curve(members, "members")
             if not valid.shape:
                 return cls(band, valid)
-            return cls(around([jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, valid.ndim - 1), band)]), valid.all(0))
+            band = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, valid.ndim - 1), band)
+            return cls(sources.around([band]), valid.all(0))
         boxes = [member if isinstance(member, PBox) else cls(*_member(member)) for member in members]
         if len(shapes := {box.shape for box in boxes}) != 1:
             raise ValueError(f"members must be one or more of one batch shape, but have the shapes {sorted(shapes)}")
-        return cls(enclose([box.band for box in boxes], boxes[0].shape), jnp.stack([box.valid for box in boxes]).all(0))
+        valid = jnp.stack([box.valid for box in boxes]).all(0)
+        return cls(sources.enclose([box.band for box in boxes], valid.shape), valid)
 
     @classmethod
     def from_samples(cls, values: Any) -> Self:
@@ -81,11 +86,11 @@ class PBox:
     def from_data(cls, data: Any, confidence: Any = 0.95, support: Interval | None = None) -> Self:
         """The band that holds the true CDF of n independent draws, on the last axis, with that ``confidence``.
 
-        It is the empirical CDF ± √(ln(2 / (1 − confidence)) / 2n). Without a ``support`` the mean has no bound.
+        It is the empirical CDF ± √(ln(2 / (1 − confidence)) / 2n) (Dvoretzky, Kiefer and Wolfowitz, 1956; Massart,
+        1990). Without a ``support`` the mean has no bound.
         """
-        return cls(
-            *sources.confidence_band(data, confidence, Interval(-np.inf, np.inf) if support is None else support)
-        )
+        support = Interval(-np.inf, np.inf) if support is None else support
+        return cls(*sources.confidence_band(data, confidence, support))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,13 +99,15 @@ class PBox:
 
     def cdf(self, x: Any) -> Interval:
         """[lower CDF(x), upper CDF(x)]: the bounds on P(X ≤ x)."""
-        return queries.cdf(self.band, self.valid, _point(x, "x"))
+        x = jnp.asarray(x, float)
+        require(~jnp.isnan(x), "x must be a number", x=x)
+        return _cdf(self, x)
 
     def quantile(self, level: Any) -> Interval:
         """The bounds on inf{x : F(x) ≥ level}."""
         level = level if isinstance(level, jax.Array) else np.asarray(level, float)
         require((level >= 0) & (level <= 1), "level must lie in [0, 1]", level=level)
-        return queries.quantile(self.band, self.valid, Levels(jnp.asarray(level, float), jnp.asarray(1 - level, float)))
+        return _quantile(self, Levels(jnp.asarray(level, float), jnp.asarray(1 - level, float)))
 
     def probability(self, *events: Interval | tuple[Any, Any]) -> Interval:
         """The bounds on the probability of a union. Each event is a pair for (start, stop], or a closed Interval.
@@ -109,13 +116,12 @@ class PBox:
         """
         if not events:
             raise ValueError("probability needs at least one event: a pair (start, stop) or a tuq.Interval")
-        starts, stops = zip(*map(_event, events), strict=True)
-        return queries.probability(self.band, self.valid, starts, stops)
+        return _probability(self, *zip(*map(_event, events), strict=True))
 
     def slices(self, steps: int) -> Interval:
         """Slice i of n, on the last axis, is [upper CDF⁻¹((i − 1) / n), lower CDF⁻¹(i / n)]."""
         require_count(steps, "steps")
-        return queries.slices(self.band, self.valid, steps)
+        return _slices(self, steps)
 
     def discretise(self, steps: int) -> "PBox":
         """The narrowest p-box of equal steps around this one. An unbounded tail makes its end step infinite."""
@@ -126,12 +132,12 @@ class PBox:
         """[mean of inf f, mean of sup f] over the slices: outer bounds on E f(X) for a function of one number.
 
         Slices are added, up to ``max_slices``, until the bounds lie within about ``tolerance`` times their width of
-        the best ones. The axes of f's result follow those of the batch.
+        the best ones (Utkin and Destercke, 2009). The axes of f's result follow those of the batch.
         """
         if not 0 < tolerance < np.inf:
             raise ValueError(f"tolerance must be positive, but is {tolerance!r}")
         require_count(max_slices, "max_slices", 1024)
-        return queries.expectation(self.band, self.valid, *traced(f), tolerance, max_slices)
+        return _expectation(self, *traced(f), tolerance, max_slices)
 
     def map(self, f: Callable[[Array], Any], *, steps: int = 1000) -> "PBox":
         """The p-box of f(X), for any function from a number to a number."""
@@ -139,10 +145,13 @@ class PBox:
         if shape:
             raise ValueError(f"f must return one number, but its result has shape {shape}")
         require_count(steps, "steps", 2)
-        return PBox(*queries.mapped(self.band, self.valid, function, steps))
+        return _mapped(self, function, steps)
 
     def add(self, other: Any, dependence: str = "unknown", *, steps: int = 200) -> "PBox":
-        """X + Y for a p-box, distribution, Interval or number Y. ``dependence`` is "unknown" or "independent"."""
+        """X + Y for a p-box, distribution, Interval or number Y. ``dependence`` is "unknown" or "independent".
+
+        The upper CDF at z is then inf min(F(x) + G(z − x), 1), or ∫ F(z − y) dG(y) (Williamson and Downs, 1990).
+        """
         return self._combine(other, "add", dependence, steps)
 
     def subtract(self, other: Any, dependence: str = "unknown", *, steps: int = 200) -> "PBox":
@@ -171,22 +180,16 @@ class PBox:
             raise ValueError(f"the work grows with steps², so steps must be at most {MAX_STEPS}, but is {steps}")
         other = PBox.from_distributions(other) if isinstance(other, dist.Distribution) else other
         if isinstance(other, PBox):
-            operands = self.band, self.valid, other.band, other.valid
-            return PBox(*queries.combined(*operands, operation, dependence == "independent", steps))
+            return _combined(self, other, operation, dependence == "independent", steps)
         box = other if is_interval(other) else Interval(other, other)
-        return PBox(*queries.with_interval(self.band, self.valid, box, operation, max(steps, 1000)))
+        return _with_interval(self, box, operation, max(steps, 1000))
 
 
 def _member(member: Any) -> sources.Source:
     return (sources.curve if isinstance(member, dist.Distribution) else sources.sample)(member, "a member")
 
 
-def _point(x: Any, name: str) -> Array:
-    x = jnp.asarray(x, float)
-    require(~jnp.isnan(x), f"{name} must be a number", **{name: x})
-    return x
-
-
+@broadcasting()
 def _event(event: Interval | tuple[Any, Any]) -> tuple[Array, Array]:
     if isinstance(event, Interval):
         return down(event.lower), event.upper
@@ -195,3 +198,73 @@ def _event(event: Interval | tuple[Any, Any]) -> tuple[Array, Array]:
     start, stop = (jnp.asarray(end, float) for end in event)
     require(start <= stop, "an event must not stop before it starts", start=start, stop=stop)
     return start, stop
+
+
+def _query(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a question to a p-box as one call."""
+    static = {"steps", "shape", "max_slices", "operation", "independent"} & set(inspect.signature(function).parameters)
+    return jax.jit(broadcasting()(function), static_argnames=static)
+
+
+@_query
+def _cdf(pbox: PBox, x: Array) -> Interval:
+    return _where(pbox.valid & ~jnp.isnan(x), between(pbox.band.cdf(x, RIGHT).below, pbox.band.cdf(x, LEFT).below))
+
+
+@_query
+def _quantile(pbox: PBox, levels: Levels) -> Interval:
+    just_below = levels.moved(-2 * jnp.finfo(levels.below.dtype).eps * levels.tail)
+    bounds = between(pbox.band.quantile(just_below, LEFT), pbox.band.quantile(levels, RIGHT))
+    return _where(pbox.valid & (levels.below >= 0) & (levels.above >= 0), bounds)
+
+
+@_query
+def _probability(pbox: PBox, starts: Sequence[Array], stops: Sequence[Array]) -> Interval:
+    start, stop = jnp.split(jnp.stack(jnp.broadcast_arrays(*starts, *stops, pbox.valid)[:-1]), 2)
+    return _where(pbox.valid & (start <= stop).all(0), probability(pbox.band, start, stop))
+
+
+@_query
+def _slices(pbox: PBox, steps: int) -> Interval:
+    return _where(pbox.valid[..., None], cut(pbox.band, even(steps), pbox.shape))
+
+
+@_query
+def _expectation(pbox: PBox, f: Function, shape: tuple[int, ...], tolerance: float, max_slices: int) -> Interval:
+    def one(part: Array | None) -> Interval:
+        element = dataclasses.replace(f, part=part)
+        return _where(pbox.valid, average(pbox.band, pbox.shape, element, jnp.asarray(tolerance, float), max_slices))
+
+    if not shape:
+        return one(None)
+    parts = jax.lax.map(one, jnp.arange(math.prod(shape)))
+    return jax.tree.map(lambda ends: jnp.moveaxis(ends, 0, -1).reshape(pbox.shape + shape), parts)
+
+
+@_query
+def _mapped(pbox: PBox, f: Function, steps: int) -> PBox:
+    knots = even(steps, OCTAVES)
+    least = minima(f, cut(pbox.band, knots, pbox.shape), knots.masses, jnp.asarray(1 / steps))
+    valid = pbox.valid & ~jnp.isnan(least).any((-2, -1))
+    return PBox(restack(between(least[..., 0, :], -least[..., 1, :]), knots.masses, steps), valid)
+
+
+@_query
+def _combined(x: PBox, y: PBox, operation: str, independent: bool, steps: int) -> PBox:
+    valid = x.valid & y.valid
+    return PBox(combine(x.band, y.band, valid.shape, operation, independent, steps), valid)
+
+
+@_query
+def _with_interval(pbox: PBox, box: Interval, operation: str, steps: int) -> PBox:
+    valid, knots = pbox.valid & (box.lower <= box.upper), even(steps, OCTAVES)
+    pieces, box = cut(pbox.band, knots, valid.shape), (-box if operation == "subtract" else box)[..., None]
+    if operation == "multiply":
+        lower, upper = least_product(pieces, box), -least_product(-pieces, box)
+    else:
+        lower, upper = pieces.lower + box.lower, pieces.upper + box.upper
+    return PBox(restack(between(outward(lower, LEFT), outward(upper, RIGHT)), knots.masses, steps), valid)
+
+
+def _where(valid: Array, bounds: Interval) -> Interval:
+    return jax.tree.map(lambda end: jnp.where(valid, end, jnp.nan), bounds)

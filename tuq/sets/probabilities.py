@@ -1,5 +1,7 @@
 """Probability vectors as users bring them: any array type, any precision, a little off from rounding."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -8,6 +10,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from tuq.core.checks import is_broken, is_traced, nan_unless, require
+
+
+@contextlib.contextmanager
+def broadcasting() -> Iterator[None]:
+    """A decorator for code that broadcasts across ranks by design, whatever ``jax_numpy_rank_promotion`` says.
+
+    JAX traces custom derivative and batching rules after their caller has returned, so they need it too.
+    """
+    with jax.numpy_rank_promotion("allow"):
+        yield
 
 
 def as_array(values: Any, name: str, axes: int = 1) -> Any:
@@ -26,6 +38,15 @@ def as_members(values: Any, name: str) -> Any:
     values = as_array(values, name, axes=2)
     if len(values) == 0:
         raise ValueError(f"{name} needs at least one member on its first axis, but has shape {values.shape}")
+    return values
+
+
+def per_class(values: Any, name: str, classes: int) -> Any:
+    """Return ``values`` as an array with one finite number for each class on its last axis."""
+    values = as_array(values, name)
+    if values.shape[-1] != classes:
+        raise ValueError(f"{name} needs one value for each of {classes} classes, but has shape {values.shape}")
+    require(abs(values) < float("inf"), f"{name} must be finite", **{name: values})
     return values
 
 

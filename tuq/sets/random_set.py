@@ -10,14 +10,13 @@ from jaxtyping import Array, Bool, Float
 
 from tuq.core.checks import is_traced, nan_unless, require
 from tuq.core.pytrees import assign, pytree, static, unchecked
-from tuq.sets.credal import CredalSet
-from tuq.sets.finite import FiniteSet
-from tuq.sets.probabilities import as_array, distributions, rounding, weighted, widen
+from tuq.sets.credal import CredalSet, FiniteSet
+from tuq.sets.probabilities import as_array, broadcasting, distributions, rounding, weighted, widen
 
 
 @pytree
 class RandomSet(FiniteSet):
-    """Masses on sets of classes. Its credal set is every Σ m(A)·q_A, where q_A is a distribution on the set A.
+    """Masses on sets of classes (Shafer, 1976). Its credal set is every Σ m(A)·q_A, for distributions q_A on A.
 
     ``focal_sets`` holds one row of booleans per set, shared by the whole batch. ``masses`` has sets on its last axis.
 
@@ -76,35 +75,34 @@ class RandomSet(FiniteSet):
         return self.pignistic()
 
     def belief(self, event: Any = None) -> Array:
-        """The mass of the focal sets inside ``event``, a boolean per class. Without one: of each single class."""
+        """Bel = Σ m(A) over the focal sets inside ``event``, a boolean per class. Without one: of each class."""
         return self.reachable().lower if event is None else self.probability(event).lower
 
     def plausibility(self, event: Any = None) -> Array:
-        """The mass of the focal sets that meet ``event``, a boolean per class. Without one: of each single class."""
+        """Pl = Σ m(A) over the focal sets that meet ``event``, a boolean per class. Without one: of each class."""
         return self.reachable().upper if event is None else self.probability(event).upper
 
     @jax.jit
+    @broadcasting()
     def pignistic(self) -> Float[Array, "*batch classes"]:
-        """The distribution in which each focal set shares its mass equally among its members."""
+        """For each class, Σ m(A) / |A| over the focal sets that hold it (Smets and Kennes, 1994)."""
         return weighted(self.masses / self._sizes(), self.focal_sets)
 
     @jax.jit
+    @broadcasting()
     def hartley(self) -> Float[Array, "*batch"]:
-        """The generalised Hartley measure Σ m(A)·log |A|, in nats."""
+        """The generalised Hartley measure Σ m(A)·log |A|, in nats (Dubois and Prade, 1985)."""
         return (self.masses * jnp.log(self._sizes())).sum(-1)
 
     @jax.jit
     def reachable(self) -> CredalSet:
         """The narrowest intervals around the credal set. They hold more distributions than it does."""
-        lower, upper = self._bounds()
-        return unchecked(CredalSet, lower=lower, upper=upper)
+        singletons = self.focal_sets & (self._sizes() == 1)[:, None]
+        belief, plausibility = weighted(self.masses, singletons), weighted(self.masses, self.focal_sets)
+        return unchecked(CredalSet, lower=belief, upper=plausibility)
 
     def _sizes(self) -> Array:
         return self.focal_sets.sum(-1, dtype=self.masses.dtype)
-
-    def _bounds(self) -> tuple[Array, Array]:
-        singletons = self.focal_sets & (self._sizes() == 1)[:, None]
-        return weighted(self.masses, singletons), weighted(self.masses, self.focal_sets)
 
     def _least_expectation(self, payoffs: Array) -> Array:
         return (self.masses * jnp.where(self.focal_sets, payoffs[..., None, :], jnp.inf).min(-1)).sum(-1)
@@ -131,6 +129,7 @@ def _checked_sets(focal_sets: Any, values: Array, name: str) -> tuple[Any, Any]:
 
 
 @jax.jit
+@broadcasting()
 def _masses(sets: Array, beliefs: Array, valid: Array) -> Array:
     """``sets`` holds the full set, perhaps as one more row than ``beliefs`` has columns."""
     sets = jax.lax.optimization_barrier(sets)  # or the compiler works out the inclusions itself, which takes seconds

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from tuq.sets.credal import CredalSet
 from tuq.sets.hull import CredalHull
 from tuq.sets.kernels.projection import project
-from tuq.sets.probabilities import weighted
+from tuq.sets.probabilities import per_class, weighted
 
 
 class Solution(NamedTuple):
@@ -52,7 +52,7 @@ def projected_gradient(
     weights, and ``start`` holds those. A row has converged when a step along the gradient, scaled to at most 1, moves
     it by less than ``tolerance``, or when no step larger than rounding improves it. That is the global optimum when a
     convex function is minimised or a concave one maximised, and otherwise a stationary point. Gradients pass through
-    ``value`` only.
+    ``value`` only. The method is the spectral projected gradient of Birgin, Martínez and Raydan (2000).
 
     >>> credal = CredalSet([0.1, 0.2, 0.3], [0.4, 0.5, 0.6])
     >>> found = projected_gradient(lambda p: p[0] * p[1], credal, maximise=True)
@@ -62,7 +62,7 @@ def projected_gradient(
     if not isinstance(credal, CredalSet | CredalHull):
         raise TypeError(f"credal must be a CredalSet or CredalHull, but is a {type(credal).__name__}")
     if start is not None:
-        start = _coordinates(credal)._per_class(start, "start")
+        start = per_class(start, "start", _coordinates(credal).num_classes)
     function = function if isinstance(function, Partial) else Partial(function)
     args = tuple(jnp.asarray(arg) if isinstance(arg, list) else arg for arg in args)
     return _solve(function, credal, args, start, -1 if maximise else 1, tolerance, max_steps)
@@ -114,7 +114,7 @@ def _descend(
         return value, jnp.clip(gradient, -10 * scale, 10 * scale), scale
 
     def step(old: _Iterate) -> _Iterate:
-        target, probe = jax.vmap(onto)(old.point - jnp.stack([old.rate, 1 / old.scale])[:, None] * old.gradient)
+        target, probe = jax.vmap(onto)(old.point[None] - jnp.outer(jnp.stack([old.rate, 1 / old.scale]), old.gradient))
         point = jnp.where(old.fraction == 1, target, old.point + old.fraction * (target - old.point))
         move = point - old.point
         value, gradient, scale = evaluate(point)
@@ -140,7 +140,6 @@ def _descend(
 
     point = onto(start)
     value, gradient, scale = evaluate(point)
-    first = _Iterate(
-        point, value, gradient, scale, 1 / scale, jnp.ones_like(value), value, jnp.bool_(False), jnp.int32(0)
-    )
+    unstarted = jnp.bool_(False), jnp.int32(0)
+    first = _Iterate(point, value, gradient, scale, 1 / scale, jnp.ones_like(value), value, *unstarted)
     return jax.lax.while_loop(is_open, step, first)

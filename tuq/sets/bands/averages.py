@@ -11,10 +11,9 @@ from jax import Array, lax
 from tuq.core.fusion import stored
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.rounding import finite
-from tuq.sets.bands.band import Band, Levels, cut, graded
-from tuq.sets.bands.extremes import coarseness, minima
-from tuq.sets.bands.functions import Function
-from tuq.sets.bands.steps import Steps
+from tuq.sets.bands.band import Band, Levels, Steps, cut, graded
+from tuq.sets.bands.extremes import Function, coarseness, minima
+from tuq.sets.probabilities import broadcasting
 
 BLOCK = 1024
 """Slices at a time. More slices are more blocks, so memory stays the same."""
@@ -68,6 +67,7 @@ def _refined_means(band: Band, f: Function, tolerance: Array, batch: tuple[int, 
 
 
 @_refined_means.defjvp
+@broadcasting()
 def _(batch: tuple[int, ...], most: int, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     """The derivative is that of the first cut."""
     change = jax.jvp(lambda band, f, tolerance: _block_means(band, f, tolerance, batch)[0], primals, tangents)[1]

@@ -1,17 +1,23 @@
-"""What every band of CDFs offers, and the levels of probability at which it is read."""
+"""Bands of CDFs: what they offer, the levels at which they are read, staircases, and the probability of events."""
 
+import functools
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jaxtyping import Float
 
+from tuq.core.checks import is_traced
+from tuq.core.pytrees import pytree, static
 from tuq.intervals.interval import Interval, between
-from tuq.intervals.rounding import down, up
+from tuq.intervals.rounding import cast_toward, down, up
 
 LEFT, RIGHT = -1, 1
 """The two sides of a band: the upper CDF lies on the left, the lower CDF on the right."""
+OCTAVES = 110
+"""How often computed staircases halve their end steps: about as far as float32 reaches."""
 
 
 class Levels(NamedTuple):
@@ -38,14 +44,10 @@ class Levels(NamedTuple):
     def at(self, index: Any) -> "Levels":
         return Levels(self.below[index], self.above[index])
 
-    def rounded(self) -> "Levels":
-        """The levels at working precision. Known ones stay on the host, where a staircase finds them while tracing."""
-        dtype = jax.dtypes.canonicalize_dtype(float)
-        return Levels(*(level.astype(dtype) for level in self))
-
     def across(self, batch: tuple[int, ...]) -> "Levels":
-        """The levels on axes of their own, in front of ``batch``."""
-        return self.at((..., *[None] * len(batch)))
+        """The levels on axes of their own, in front of ``batch``. Known ones stay on the host, for staircases."""
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        return Levels(*(level.astype(dtype) for level in self)).at((..., *[None] * len(batch)))
 
     def moved(self, amount: Any) -> "Levels":
         """p + amount, kept within [0, 1]."""
@@ -87,8 +89,12 @@ def even(steps: int, octaves: int = 0) -> Levels:
 
 def cut(band: Band, knots: Levels, batch: tuple[int, ...]) -> Interval:
     """The slices between ``knots``, on the last axis: each is the whole stretch from the left curve to the right."""
-    knots = knots.rounded().across(batch)
-    ends = band.quantile(knots.at(np.s_[:-1]), LEFT), band.quantile(knots.at(np.s_[1:]), RIGHT)
+    return stretches(band, knots.at(np.s_[:-1]), knots.at(np.s_[1:]), batch)
+
+
+def stretches(band: Band, starts: Levels, stops: Levels, batch: tuple[int, ...]) -> Interval:
+    """From the left curve at each of ``starts`` to the right curve at each of ``stops``, on the last axis."""
+    ends = band.quantile(starts.across(batch), LEFT), band.quantile(stops.across(batch), RIGHT)
     return between(*(jnp.moveaxis(jnp.broadcast_to(end, (len(end), *batch)), 0, -1) for end in ends))
 
 
@@ -96,3 +102,87 @@ def outward(value: Array, side: int, error: Any = 1.0) -> Array:
     """``value`` moved toward ``side`` by ``error`` roundings. Zero stays, so that a sign is never lost."""
     moved = up(value, error) if side == RIGHT else down(value, error)
     return jnp.where((value == 0) | jnp.isinf(value), value, moved)
+
+
+@pytree
+class Steps:
+    """Slices with rising ends, between the knots ``even(steps, octaves)``."""
+
+    left: Float[Array, "*batch slices"]
+    right: Float[Array, "*batch slices"]
+    octaves: int = static(default=0)
+
+    @property
+    def knots(self) -> Levels:
+        return even(self.left.shape[-1] - 2 * self.octaves, self.octaves)
+
+    def quantile(self, levels: Levels, side: int) -> Array:
+        rising = self.knots.below.astype(self.left.dtype)
+        return _take(self.left if side == LEFT else self.right, _slice_at(rising, rising, levels, side))
+
+    def cdf(self, x: Array, side: int) -> Levels:
+        passed = jnp.vectorize(functools.partial(jnp.searchsorted, side="right"), signature="(n),()->()")
+        index = passed(self.left if side == LEFT else self.right, x)
+        below = cast_toward(self.knots.below, self.left.dtype, -side * np.inf)
+        above = cast_toward(self.knots.above, self.left.dtype, side * np.inf)
+        return Levels(jnp.asarray(below)[index], jnp.asarray(above)[index])
+
+
+def restack(slices: Interval, masses: Array, steps: int) -> Steps:
+    """The staircase around intervals in any order, with these ``masses``."""
+    knots = Levels(*map(jnp.asarray, even(steps, OCTAVES)))
+    zero = jnp.zeros(1, masses.dtype)
+
+    def stack(ends: Array, side: int) -> Array:
+        order = jnp.argsort(ends)
+        # Sums of masses miss the knots by rounding; a near miss must not cost a whole step.
+        levels = knots.at(np.s_[:-1] if side == LEFT else np.s_[1:])
+        levels = levels.moved(-side * 16 * jnp.finfo(ends.dtype).eps * levels.tail)
+        from_below, from_above = (jnp.concatenate([zero, jnp.cumsum(masses[way])]) for way in (order, order[::-1]))
+        return ends[order[_slice_at(from_below, from_above, levels, side)]]
+
+    left = jnp.vectorize(functools.partial(stack, side=LEFT), signature="(n)->(m)")(slices.lower)
+    right = jnp.vectorize(functools.partial(stack, side=RIGHT), signature="(n)->(m)")(slices.upper)
+    return Steps(left, right, OCTAVES)
+
+
+def _slice_at(from_below: Any, from_above: Any, levels: Levels, side: int) -> Array:
+    """The slice just above (LEFT) or just below (RIGHT) each level, given the masses summed from either end."""
+    last = len(from_below) - 2
+    numpy: Any = jnp if is_traced(from_below, levels) else np
+    rising = numpy.searchsorted(from_below, levels.below, side="right" if side == LEFT else "left") - 1
+    falling = numpy.searchsorted(from_above, levels.above, side="left" if side == LEFT else "right") - 1
+    return numpy.clip(numpy.where(levels.low, rising, last - falling), 0, last)
+
+
+def _take(table: Array, index: Array) -> Array:
+    return jnp.vectorize(lambda row, place: row[place], signature="(n),()->()")(table, index)
+
+
+def _merged(starts: Float[Array, "pieces ..."], stops: Float[Array, "pieces ..."]) -> tuple[Array, Array]:
+    """The union of (start, stop] as pieces that rise and do not touch. Pieces that are used up become empty."""
+    starts, stops = (jnp.where(starts < stops, ends, -jnp.inf) for ends in (starts, stops))
+    starts, stops = lax.sort((starts, stops), dimension=0)
+    stops = lax.cummax(stops)
+    opens = (starts > jnp.roll(stops, 1, 0)).at[0].set(True)
+    starts = lax.cummax(jnp.where(opens, starts, -jnp.inf))
+    return jnp.where(jnp.roll(opens, -1, 0), starts, stops), stops
+
+
+def probability(band: Band, starts: Float[Array, "pieces ..."], stops: Float[Array, "pieces ..."]) -> Interval:
+    """The masses of the levels whose slices lie inside the union of (start, stop], and of those that touch it."""
+    starts, stops = _merged(starts, stops)
+    real, count = starts < stops, len(starts)
+    upper_cdf, lower_cdf = (band.cdf(jnp.concatenate([starts, stops]), side) for side in (LEFT, RIGHT))
+    inside = _mass(upper_cdf.at(slice(count)), lower_cdf.at(slice(count, None)))
+    # Two pieces may touch the same levels: each starts no lower than the one before it stopped.
+    start, stop = lower_cdf.at(slice(count)), upper_cdf.at(slice(count, None))
+    below = jnp.roll(lax.cummax(jnp.where(real, stop.below, 0)), 1, 0).at[0].set(0)
+    above = jnp.roll(lax.cummin(jnp.where(real, stop.above, 1)), 1, 0).at[0].set(1)
+    touching = _mass(Levels(jnp.maximum(start.below, below), jnp.minimum(start.above, above)), stop)
+    lower, upper = (jnp.where(real, masses, 0).sum(0) for masses in (inside, touching))
+    return between(jnp.where(lower < 1, outward(lower, LEFT, count), 1), jnp.minimum(outward(upper, RIGHT, count), 1))
+
+
+def _mass(start: Levels, stop: Levels) -> Array:
+    return jnp.maximum(jnp.where(start.low, stop.below - start.below, start.above - stop.above), 0)

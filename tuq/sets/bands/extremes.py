@@ -4,21 +4,77 @@ The slices share one grid of cells. A slice is a run of whole cells and a piece 
 enclosed on each, so no spike is missed. Cells then move to where enclosures are loosest, until points confirm them.
 """
 
+import dataclasses
 import functools
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jax.extend import core
+from jaxtyping import Float, Int
 
+from tuq.core.pytrees import pytree, static
 from tuq.intervals.interval import Interval, between
-from tuq.intervals.rounding import finite
-from tuq.sets.bands.functions import Function
-from tuq.sets.bands.runs import least_in, place_of_least
+from tuq.intervals.propagation import propagate
+from tuq.intervals.rounding import down, finite, up
+from tuq.intervals.slopes import slopes
+from tuq.sets.probabilities import broadcasting
 
 CELLS, ROUNDS = 1024, 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """A jaxpr that equals another traced from the same function to the same text, so that it compiles once."""
+
+    jaxpr: core.Jaxpr = dataclasses.field(compare=False)
+    source: weakref.ref = dataclasses.field(hash=False)
+    text: str
+
+
+@pytree
+class Function:
+    """Element ``part`` of a function's result, with the arrays that it closes over in the open."""
+
+    constants: list[Any]
+    part: Array | None
+    program: Program = static()
+
+    def __call__(self, x: Array) -> Array:
+        """Apply the function to each element of ``x``."""
+        values = jax.vmap(lambda one: jax.core.eval_jaxpr(self.program.jaxpr, self.constants, one)[0])(x.ravel())
+        return (values if self.part is None else values.reshape(x.size, -1)[:, self.part]).reshape(x.shape)
+
+    def enclose(self, boxes: Interval) -> Interval:
+        """Enclose the function on each of a row of ``boxes``."""
+        return propagate(Function.__call__)(self, boxes)
+
+    def sharpen(self, boxes: Interval, enclosure: Interval) -> Interval:
+        """Intersect with the mean-value form f(m) + f′(box)·(box − m), whose excess falls with the width squared."""
+        leaves, structure = jax.tree.flatten(self)
+        slope = jax.vmap(lambda box: slopes(lambda x, *own: structure.unflatten(own)(x), box, *leaves))(boxes)
+        middle = finite(boxes.midpoint)
+        radius = jnp.maximum(boxes.upper - middle, middle - boxes.lower)
+        reach = up(jnp.maximum(-slope.lower, slope.upper) * radius, 2)
+        centre = self.enclose(between(middle, middle))
+        lower, upper = down(centre.lower - reach), up(centre.upper + reach)
+        return between(
+            jnp.where(lower > enclosure.lower, lower, enclosure.lower),
+            jnp.where(upper < enclosure.upper, upper, enclosure.upper),
+        )
+
+
+def traced(f: Callable[[Array], Any]) -> tuple[Function, tuple[int, ...]]:
+    """``f`` as it is now, and the shape of its result."""
+    if not callable(f):
+        raise ValueError(f"f must be a function of one number, but is {f!r}")
+    closed = jax.make_jaxpr(lambda x: jnp.asarray(f(x)).astype(x.dtype))(jnp.zeros(()))
+    program = Program(closed.jaxpr, weakref.ref(f), str(closed.jaxpr))
+    return Function(list(closed.consts), None, program), closed.out_avals[0].shape
 
 
 class Search(NamedTuple):
@@ -42,6 +98,7 @@ def minima(f: Function, slices: Interval, masses: Array, tolerance: Array) -> Fl
 
 
 @minima.defjvp
+@broadcasting()
 def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     """The derivative of f at each minimiser, which moves only if it is an end of its slice."""
     f, slices, masses, tolerance = primals
@@ -64,6 +121,7 @@ def _each_row(f: Function, slices: Interval, masses: Array, tolerance: Array, lo
     return tuple(array.reshape(*slices.shape[:-1], *array.shape[1:]) for array in found)
 
 
+@broadcasting()
 def _search(f: Function, slices: Interval, masses: Array, tolerance: Array, locate: bool) -> tuple[Array, ...]:
     left, right = slices.lower, jnp.maximum(slices.lower, slices.upper)
     at_left, at_right = jnp.split(_signed(f, jnp.concatenate([left, right])), 2, -1)
@@ -84,10 +142,10 @@ def _search(f: Function, slices: Interval, masses: Array, tolerance: Array, loca
         enclosure = lax.cond(state.rounds > 0, f.sharpen, lambda _, plain: plain, boxes, f.enclose(boxes))
         cells, head, tail = jnp.split(jnp.stack([enclosure.lower, -enclosure.upper]), [CELLS, CELLS + len(left)], -1)
         cells, at_nodes = jnp.maximum(cells, state.cell_bound), _signed(f, grid)
-        bound = jnp.maximum(jnp.minimum(jnp.minimum(head, tail), least_in(cells, first, last - 1)), state.bound)
-        seen, best = jnp.minimum(least_in(at_nodes, first, last), state.seen), state.best
+        bound = jnp.maximum(jnp.minimum(jnp.minimum(head, tail), _least_in(cells, first, last - 1)), state.bound)
+        seen, best = jnp.minimum(_least_in(at_nodes, first, last), state.seen), state.best
         if locate:
-            best = jnp.where(seen < state.seen, grid[place_of_least(at_nodes, first, last)], best)
+            best = jnp.where(seen < state.seen, grid[_place_of_least(at_nodes, first, last)], best)
         state = Search(bound, seen, best, grid, cells, state.rounds + 1)
         loose = is_loose(state)
         return lax.cond(loose, lambda: _regrid(state, at_nodes, left, right, masses), lambda: state), loose
@@ -129,7 +187,7 @@ def _regrid(state: Search, at_nodes: Array, left: Array, right: Array, masses: A
     grid, cells = state.grid, state.cell_bound
     first, stop = jnp.searchsorted(right, grid[:-1]), jnp.searchsorted(left, grid[1:], side="right")
     unconfirmed = jnp.where(state.seen > state.bound, state.seen, -jnp.inf)
-    ceiling = jnp.minimum(-least_in(-unconfirmed, first, stop - 1), jnp.minimum(at_nodes[:, 1:], at_nodes[:, :-1]))
+    ceiling = jnp.minimum(-_least_in(-unconfirmed, first, stop - 1), jnp.minimum(at_nodes[:, 1:], at_nodes[:, :-1]))
     slack = jnp.where(ceiling > cells, ceiling - cells, 0).sum(0)
     total = jnp.concatenate([jnp.zeros(1, masses.dtype), jnp.cumsum(masses)])
     reach = jnp.maximum(total[stop] - total[first], 0)
@@ -138,4 +196,30 @@ def _regrid(state: Search, at_nodes: Array, left: Array, right: Array, masses: A
     new = lax.cummax(jnp.clip(jnp.interp(jnp.linspace(0, shares[-1], CELLS + 1), shares, grid), grid[0], grid[-1]))
     # A new cell inherits the bounds of the old ones under it, so that merging cells loses nothing.
     under = jnp.minimum(jnp.searchsorted(grid, new, side="right") - 1, CELLS - 1)
-    return state._replace(grid=new, cell_bound=least_in(cells, under[:-1], under[1:]))
+    return state._replace(grid=new, cell_bound=_least_in(cells, under[:-1], under[1:]))
+
+
+def _least_in(values: Float[Array, "rows n"], first: Array, last: Array) -> Float[Array, "rows runs"]:
+    """min(values[:, first : last + 1]) for each pair of ``first`` and ``last``; +∞ where the run is empty."""
+    return jnp.where(first <= last, _reduce_runs(jnp.minimum, values, first, last), jnp.inf)
+
+
+def _place_of_least(values: Float[Array, "rows n"], first: Array, last: Array) -> Int[Array, "rows runs"]:
+    """Where ``_least_in`` finds its result."""
+
+    def lesser(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.take_along_axis(values, a, -1) <= jnp.take_along_axis(values, b, -1), a, b)
+
+    return _reduce_runs(lesser, jnp.broadcast_to(jnp.arange(values.shape[-1]), values.shape), first, last)
+
+
+def _reduce_runs(lesser: Callable[[Array, Array], Array], values: Array, first: Array, last: Array) -> Array:
+    """Any run is covered by two, of the greatest power of two that fits in it."""
+    size = values.shape[-1]
+
+    def double(runs: Array, length: Any) -> tuple[Array, Array]:
+        return lesser(runs, lax.dynamic_slice_in_dim(jnp.concatenate([runs, runs], -1), length, size, -1)), runs
+
+    table = jnp.moveaxis(lax.scan(double, values, 2 ** np.arange(size.bit_length()))[1], 0, 1)
+    power = 31 - lax.clz(jnp.maximum(last - first + 1, 1).astype("int32"))
+    return lesser(table[:, power, first], table[:, power, last + 1 - (1 << power)])

@@ -60,11 +60,6 @@ def weight_before(keys: Float[Array, "classes rows"], weights: Array) -> Float[A
     return jnp.put_along_axis(jnp.zeros_like(before), order, before, 0, inplace=False)
 
 
-def rank(keys: Float[Array, "classes rows"]) -> Float[Array, "classes rows"]:
-    """How many classes come before each one in increasing order of ``keys``."""
-    return weight_before(keys, jnp.ones_like(keys))
-
-
 def transposed(*arrays: Array) -> tuple[Array, ...]:
     """Move rows to the last axis, in memory too: left to itself, XLA keeps the old layout and strides through it."""
     moved = [jnp.moveaxis(array, 0, -1) for array in arrays]

@@ -6,21 +6,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from tuq.core.blocks import in_blocks, rows_holding
-from tuq.core.fusion import greatest, least, summed
-from tuq.sets.kernels import subsets
-from tuq.sets.kernels.columns import FEW, rank, total_of, transposed
-from tuq.sets.kernels.optimum import CLOSED, Optimum
+from tuq.core.blocks import in_blocks, redo, rows_holding
+from tuq.core.fusion import greatest, least, stored, summed
+from tuq.sets.kernels.columns import FEW, positions, total_of, transposed, weight_before
 from tuq.sets.kernels.projection import BLOCK, water_level
-from tuq.sets.kernels.rows import redo
+from tuq.sets.kernels.search import CLOSED, Optimum
 from tuq.sets.kernels.vertices import Classes, is_filled, least_vertex
 from tuq.sets.probabilities import chord_slope, entropy_terms, surprise
 
 SEARCH_BLOCK = 2**17
 REDO_BLOCK = 2**13
 MANY = 2 * FEW  # More classes than this fill the vector unit by themselves.
+ENUMERATED_CLASSES = 5
 
 
 def maximum(lower: Array, upper: Array) -> Optimum:
@@ -46,9 +45,8 @@ def minimum(lower: Array, upper: Array, limit: int) -> Optimum:
     found = in_blocks(partial(_search, core=core, limit=limit), lower, upper, rows=rows_holding(SEARCH_BLOCK, lower))
     if core is None:
         return found
-    found = redo(
-        partial(_search, core=None, limit=limit), found.gap > CLOSED / 2, found, lower, upper, elements=REDO_BLOCK
-    )
+    in_full = partial(_search, core=None, limit=limit)
+    found = redo(in_full, found.gap > CLOSED / 2, found, lower, upper, elements=REDO_BLOCK)
     if classes > MANY:  # summed again in the layout of the maximum, which rounds differently
         return _row_by_row(_optimum, found.distribution, found.gap, found.multiplier)
     return found
@@ -64,8 +62,8 @@ def slopes(found: Optimum, lower: Array, upper: Array, maximise: bool) -> tuple[
 def _search(lower: Array, upper: Array, core: int | None, limit: int) -> Optimum:
     lower, upper = transposed(lower, upper)
     budget = jnp.maximum(1 - summed(lower), 0)
-    if len(lower) <= subsets.MOST_CLASSES:
-        (filled, is_partial), gap = subsets.least_subset(lower, upper, budget), jnp.zeros_like(budget)
+    if len(lower) <= ENUMERATED_CLASSES:
+        (filled, is_partial), gap = _least_subset(lower, upper, budget), jnp.zeros_like(budget)
     else:
         filled, is_partial, gap = _in_tree(lower, upper, budget, core, limit)
     others = jnp.where(is_partial, 0, jnp.where(filled, jnp.minimum(upper, lower + budget), lower))
@@ -79,7 +77,7 @@ def _in_tree(lower: Array, upper: Array, budget: Array, core: int | None, limit:
     slope = chord_slope(lower, width)
     top = jnp.where(width > 0, lower + width, 0)
     if core is None:
-        order = rank(-top)
+        order = weight_before(-top, jnp.ones_like(top))
         classes = Classes(lower, width, slope, order)
     else:
         order, classes = _core(lower, width, slope, top, core)
@@ -111,3 +109,31 @@ def _optimum(distribution: Array, gap: Array, multiplier: Array) -> Optimum:
     # The barrier makes both ends compile to the same sum, so that they agree to the last bit on a single distribution.
     distribution = jax.lax.optimization_barrier(distribution)
     return Optimum(distribution.T, total_of(entropy_terms, distribution), gap, multiplier)
+
+
+def _least_subset(lower: Float[Array, "classes rows"], upper: Array, budget: Array) -> tuple[Array, Array]:
+    """Which classes are filled, and which one is partial, by trying every set of classes at their tops.
+
+    What such a set leaves goes to one other class: by concavity, the one of highest lower bound that can hold it.
+    """
+    classes, width = positions(lower), upper - lower
+    budget = jnp.minimum(budget, sum(width))  # which only rounding can exceed
+    slack = 2 * jnp.finfo(lower.dtype).eps * budget
+    gain = stored(entropy_terms(upper) - entropy_terms(lower))
+
+    def ending(subset: Array) -> tuple[Array, list[Array], Array]:
+        """Which classes the bits of ``subset`` fill, the lower bounds of those that can hold the rest, and the rest."""
+        filled = [(subset >> own) & 1 == 1 for own in range(len(lower))]
+        rest = budget - sum(jnp.where(is_filled, own, 0) for is_filled, own in zip(filled, width, strict=True))
+        holders = [jnp.where(~f & (rest <= w + slack), low, -1) for f, w, low in zip(filled, width, lower, strict=True)]
+        return jnp.stack(filled), holders, rest
+
+    subsets = jnp.arange(2 ** len(lower) - 1, dtype=jnp.int32)[:, None]
+    filled, holders, rest = ending(subsets)
+    start = greatest(jnp.stack(holders))
+    cost = total_of(lambda f, own: jnp.where(f, own, 0), filled, gain[:, None])
+    cost += entropy_terms(start + jnp.maximum(rest, 0)) - entropy_terms(start)
+    cost = stored(jnp.where((start >= 0) & (rest >= -slack), cost, jnp.inf))
+    filled, holders, _ = ending(greatest(jnp.where(cost == least(cost), subsets, 0)))
+    holder = jnp.stack(holders)
+    return filled, classes == greatest(jnp.where(holder == greatest(holder), classes, 0))

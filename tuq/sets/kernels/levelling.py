@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from tuq.core.blocks import in_blocks, rows_holding
-from tuq.sets.kernels.optimum import Optimum, target_gap
+from tuq.sets.kernels.search import Optimum, target_gap
 from tuq.sets.probabilities import entropy_terms, surprise
 
 STEPS = 16

@@ -8,7 +8,7 @@ from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
 from tuq.core.blocks import in_blocks, rows_holding
-from tuq.sets.kernels.optimum import Optimum, target_gap
+from tuq.sets.kernels.search import Optimum, target_gap
 from tuq.sets.probabilities import entropy_terms, surprise, weighted
 
 BLOCK = 2**14

@@ -6,18 +6,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tuq.core.blocks import in_blocks, rows_holding
+from tuq.core.blocks import in_blocks, over_rows, rows_holding
 from tuq.core.fusion import greatest, least, summed
 from tuq.sets.kernels.columns import total_of, transposed
-from tuq.sets.kernels.rows import over_rows
+from tuq.sets.probabilities import broadcasting
 
 BLOCK = 2**14
 BREAKPOINT_CLASSES = 12
 
 
-def water_level(
-    lower: Float[Array, "classes *rows"], upper: Array, point: Array | None = None
-) -> Float[Array, "*rows"]:
+def water_level(lower: Float[Array, "classes *rows"], upper: Array, point: Array | None = None) -> Array:
     """The level at which Σ clip(point + level, lower, upper) = 1. The sum is piecewise linear in the level."""
     starts, stops = (lower, upper) if point is None else (lower - point, upper - point)
 
@@ -77,6 +75,7 @@ def _project_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) ->
 
 
 def _shifted(*arrays: Array) -> Array:
+    @broadcasting()
     def shift_block(*block: Array) -> Array:
         point, lower, upper = transposed(*block)
         # A distant point loses digits in the first shift, which brings it near enough for the second to be exact.

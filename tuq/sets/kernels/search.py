@@ -1,4 +1,4 @@
-"""Branch and bound for many rows at once.
+"""Certified optima of many rows at once, and branch and bound (Land and Doig, 1960).
 
 The open nodes of every row share one stack. Each step takes a fixed number from its top, whichever rows they belong
 to, so a finished row costs nothing and a hard row gets the whole width of the vector unit.
@@ -15,8 +15,24 @@ from tuq.core.fusion import least
 from tuq.core.platform import on_cpu
 from tuq.sets.kernels.columns import running_total
 
+CLOSED = 1e-5
+"""A row is closed when its optimum is certified to this many nats."""
 TOLERANCE = 4e-6
 """A node is dropped unless it could improve on the best value by more than this many nats."""
+
+
+class Optimum(NamedTuple):
+    """Rows are on the first axis."""
+
+    distribution: Array
+    value: Array  # the distribution's entropy
+    gap: Array  # the true optimum is at most this much better
+    multiplier: Array  # what the kernel's ``slopes`` needs besides the distribution
+
+
+def target_gap(values: Array) -> float:
+    """The gap at which the convex solvers stop, in the precision of ``values``."""
+    return 1e-11 if values.dtype == jnp.float64 else 2e-6
 
 
 class Nodes(NamedTuple):
