@@ -25,19 +25,19 @@ def test_finite_spaces():
 
 def test_on_the_line_with_a_gradient_in_epsilon():
     def bounds(epsilon):
-        mixed = Contamination(dist.Normal(0.0, 1.0), Interval(-3, 3), epsilon=epsilon)
-        return tuq.expectation(mixed, lambda x: x * x - x)
+        reach = np.array([3, np.inf, np.inf])  # The whole line counts only if it has weight.
+        mixed = Contamination(dist.Normal(0.0, 1.0), Interval(-reach, reach), epsilon=epsilon)
+        return tuq.expectation(mixed, lambda x: (x - 0.5) ** 2)
 
-    found, slope = jax.jvp(bounds, (0.1,), (1.0,))
-    assert found.contains(Interval(0.9 - 0.025, 0.9 + 1.2))
-    assert_bounds(found, 0.9 - 0.025, 0.9 + 1.2, 1e-3)
-    assert_bounds(slope, -1.25, 11, 2e-3)
+    found, slope = jax.jvp(bounds, (jnp.array([0.1, 0, 0.1]),), (jnp.ones(3),))
+    truth = [1.125, 1.25, 1.125], [2.35, 1.25, np.inf]
+    assert found.contains(Interval(*truth)).all()
+    assert_bounds(found, *truth, 1e-3)
+    assert_bounds(slope[0], -1.25, 11, 2e-3)
 
 
-def test_the_whole_line_counts_only_if_it_has_weight():
-    mixed = Contamination(dist.Normal(0.0, 1.0), epsilon=[0, 0.1])
-    assert_bounds(mixed.expectation(jnp.square), [1, 0.9], [1, np.inf], 1e-3)
-    tail = stats.norm.sf(2)
+def test_events_on_the_line():
+    mixed, tail = Contamination(dist.Normal(0.0, 1.0), epsilon=[0, 0.1]), stats.norm.sf(2)
     assert_bounds(mixed.probability((2, np.inf)), [tail, 0.9 * tail], [tail, 0.9 * tail + 0.1])
 
 

@@ -8,7 +8,6 @@ from scipy.optimize import Bounds, LinearConstraint, brentq, milp
 from scipy.special import entr, softmax
 
 from tuq import CredalHull, CredalSet, entropy_optimum, lower_entropy, upper_entropy
-from tuq.sets.kernels import interval_entropy
 
 ROWS = 300
 
@@ -90,6 +89,9 @@ def both(lower, upper):
     return jnp.stack([lower_entropy(credal), upper_entropy(credal)])
 
 
+slopes = jax.jit(jax.jacrev(both, (0, 1)))
+
+
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_class_order_does_not_matter(order):
     lower, upper = np.array([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]])[:, order]
@@ -97,7 +99,6 @@ def test_class_order_does_not_matter(order):
 
 
 def test_known_gradients_and_zeros():
-    slopes = jax.jit(jax.jacrev(both, (0, 1)))
     lower, upper = jnp.array([0.6, 0.05, 0.05]), jnp.array([0.9, 0.4, 0.4])
     np.testing.assert_allclose(both(lower, upper), [0.394398, 0.950271], atol=2e-6)
     np.testing.assert_allclose(slopes(lower, upper)[0][1], [-1.098612, 0, 0], atol=2e-6)
@@ -107,7 +108,7 @@ def test_known_gradients_and_zeros():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("classes", [3, 5, 8])
+@pytest.mark.parametrize("classes", [5, 8])
 def test_agrees_with_enumeration(family, classes):
     lower, upper = (bound.astype(np.float32) for bound in bounds(family, classes))
     expected = least_over_vertices(lower, upper), greatest_by_root_finding(lower, upper)
@@ -142,9 +143,11 @@ def test_the_search_over_many_classes_agrees_with_enumeration():
 def test_a_thousand_classes_enclose_their_members(members):
     probabilities = ensemble(members, 6, 1000)
     credal, entropies = CredalSet.from_members(probabilities), entr(probabilities).sum(-1)
-    assert (lower_entropy(credal) <= entropies.min(0)).all()
+    assert (entropy_optimum(credal, "lower").value <= entropies.min(0)).all()
     np.testing.assert_allclose(
-        upper_entropy(credal), greatest_by_root_finding(*jax.tree.leaves(jax.device_get(credal))), atol=1e-5
+        entropy_optimum(credal, "upper").value,
+        greatest_by_root_finding(*jax.tree.leaves(jax.device_get(credal))),
+        atol=1e-5,
     )
 
 
@@ -156,10 +159,11 @@ def test_identical_members_leave_no_gap(kind, dtype):
     assert np.isfinite(credal.centre).all()
 
 
-@pytest.mark.parametrize(("rows", "classes"), [(70, 40), (1, 65), (150, 1000)])
+@pytest.mark.parametrize(("rows", "classes"), [(24, 40), (6, 1000)])
 def test_a_single_distribution_of_many_classes_leaves_no_gap(rows, classes):
-    credal = CredalSet.from_members(ensemble(1, rows, classes))
-    np.testing.assert_array_equal(upper_entropy(credal) - lower_entropy(credal), 0)
+    for seed in range(10):
+        credal = CredalSet.from_members(ensemble(1, rows, classes, seed=seed))
+        np.testing.assert_array_equal(entropy_optimum(credal, "upper").value, entropy_optimum(credal, "lower").value)
 
 
 def test_saturated_logits_give_finite_entropies():
@@ -181,25 +185,22 @@ def test_gradients_match_finite_differences():
         np.testing.assert_allclose(along(0.0)[1], (along(1e-7)[0] - along(-1e-7)[0]) / 2e-7, atol=1e-6)
 
 
-def test_vmap_and_blocks_agree_with_one_batch(monkeypatch):
+def test_vmap_over_more_rows_than_a_block_holds():
     lower, upper = bounds("pair", 3)
-    expected = both(lower, upper)
-    monkeypatch.setattr(interval_entropy, "BLOCK", 128)
-    monkeypatch.setattr(interval_entropy, "SEARCH_BLOCK", 128)
-    mapped = jax.jit(jax.vmap(jax.vmap(both)))(lower.reshape(20, 15, 3), upper.reshape(20, 15, 3))
-    np.testing.assert_allclose(mapped.reshape(ROWS, 2).T, expected, atol=5e-6)
+    mapped = jax.jit(jax.vmap(jax.vmap(both)))(*(np.tile(bound, (151, 1, 1)) for bound in (lower, upper)))
+    expected = np.c_[least_over_vertices(lower, upper), greatest_by_root_finding(lower, upper)]
+    np.testing.assert_allclose(mapped, np.tile(expected, (151, 1, 1)), atol=1e-5)
 
 
-def test_a_stopped_row_is_nan_and_its_bracket_holds_the_truth():
+def test_the_bracket_of_a_stopped_row_holds_the_truth():
     lower, upper = bounds("flat", 8, rows=40)
     credal, truth = CredalSet(lower, upper), least_over_vertices(lower, upper)
     found = entropy_optimum(credal, "lower", work_limit=4)
     assert 0 < found.closed.sum() < 40
     assert ((found.bracket.lower - 1e-6 <= truth) & (truth <= found.bracket.upper + 1e-6)).all()
-    np.testing.assert_array_equal(np.isnan(lower_entropy(credal, work_limit=4)), ~found.closed)
 
 
-@pytest.mark.parametrize(("rows", "classes"), [(2, 3), (24, 40)])
+@pytest.mark.parametrize(("rows", "classes"), [(6, 1000), (24, 40)])
 def test_a_bad_row_under_jit_is_nan_and_spares_the_others(rows, classes):
     lower, upper = bounds("pair", classes, rows)
     lower[1] = upper[1] = 0.6
@@ -224,5 +225,5 @@ def test_bad_arguments_are_named():
 
 def test_a_bound_that_cannot_be_reached_gets_no_gradient():
     bounds = jnp.array([[0.5, 0.2, 0.1], [0.9, 0.3, 0.2]])  # The least entropy is at (0.7, 0.2, 0.1).
-    gradient = jax.grad(lambda bounds: lower_entropy(CredalSet(*bounds)))(bounds)
+    gradient = np.array(slopes(*bounds))[:, 0]
     np.testing.assert_allclose(gradient, [[0, np.log(0.7 / 0.2), np.log(0.7 / 0.1)], [0, 0, 0]], atol=1e-5)

@@ -31,10 +31,6 @@ def moments(x):
 def test_known_values():
     bounds = tuq.expectation(uniforms(), lambda y: jnp.stack([y, (y - 1.5) ** 2, jnp.sin(3 * y)]))
     assert_tight(bounds, [1, 1 / 24, -0.825860], [2, 13 / 12, 0.785301])
-    bounds = tuq.expectation(normals(), lambda x: jnp.stack([x, x**2, jnp.sin(x)]))
-    assert_tight(bounds, [-0.398942, 0.5753, -0.360170], [1.398942, 6.1689, 0.671771], 1e-4)
-    waiting = PBox.from_family(dist.Exponential, Interval(0.2, 0.5))
-    assert_tight(tuq.expectation(waiting, lambda x: 60 - (x - 5) ** 2), 29.745, 52.737, 1e-3)
 
 
 def linear_program(x, values, lower_cdf, upper_cdf):
@@ -63,12 +59,13 @@ def test_awkward_functions_against_a_linear_program():
 
 
 def test_normal_tails_are_kept_and_narrow_boxes_stay_tight():
-    widths = np.array([0, 0.02, 1])
-    bounds = tuq.expectation(normals((0, widths), (1, 1)), moments)
+    widths = np.array([0, 0.02, 1, 1])
+    bounds = tuq.expectation(normals((0, widths), (1, [1, 1, 1, 2])), moments)
     assert bounds[0].contains([0, 1, np.exp(0.5)]).all()
     assert np.all(bounds[0].width < 1e-3)
-    assert_tight(bounds[1:, 0], 0, widths[1:])
-    assert_tight(bounds[1:, 2], np.exp(0.5), np.exp(0.5 + widths[1:]))
+    assert_tight(bounds[1:3, 0], 0, widths[1:3])
+    assert_tight(bounds[1:3, 2], np.exp(0.5), np.exp(0.5 + widths[1:3]))
+    assert_tight(bounds[3, :2], [-0.398942, 0.5753], [1.398942, 6.1689], 1e-4)
 
 
 def test_heavy_tails_give_no_finite_answer():
@@ -83,10 +80,12 @@ def test_heavy_tails_give_no_finite_answer():
 
 
 def test_a_pole_at_the_end_of_the_support():
-    bounds = tuq.expectation(dist.Exponential(1.0), lambda x: jnp.stack([jnp.log(x), 1 / x]))
-    assert bounds[0].contains(-np.euler_gamma)
-    assert bounds[0].width < 2e-3
-    assert bounds.upper[1] == np.inf
+    waiting = PBox.from_family(dist.Exponential, Interval([1, 0.2], [1, 0.5]))
+    bounds = tuq.expectation(waiting, lambda x: jnp.stack([jnp.log(x), 1 / x, 60 - (x - 5) ** 2]))
+    assert bounds[0, 0].contains(-np.euler_gamma)
+    assert bounds[0, 0].width < 2e-3
+    assert bounds.upper[0, 1] == np.inf
+    assert_tight(bounds[1, 2], 29.745, 52.737, 1e-3)
 
 
 def test_sums_and_products_of_normals():
@@ -114,13 +113,13 @@ def test_jit_vmap_and_grad_through_the_box_and_the_function():
 
 
 def test_samples_give_their_own_mean_of_the_function_as_it_is_now():
-    pbox, scales = PBox.from_samples([1.0, 3.0]), [1.0]
+    pbox, scales = PBox.from_samples([1.0, 3.0]), [np.ones(1, "f")]
 
     def f(x):
-        return scales[-1] * x
+        return (scales[-1] * x[None]).sum()
 
     assert tuq.expectation(pbox, f).contains(2)
-    scales.append(5.0)
+    scales.append(np.full(1, 5, "f"))
     assert_tight(tuq.expectation(pbox, f), 10, 10, 1e-4)
 
 

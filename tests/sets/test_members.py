@@ -13,8 +13,7 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("use", USES)
-@pytest.mark.parametrize("shape", [(65, 10, 10), (3, 5000, 20)])
+@pytest.mark.parametrize(("use", "shape"), [("from_members", (65, 10, 10)), *((use, (3, 5000, 20)) for use in USES)])
 def test_one_bad_member_among_many_values_is_an_error_or_nan(use, shape):
     members = np.full(shape, 1 / shape[-1], "f")
     members[1, 7, 0] = 5

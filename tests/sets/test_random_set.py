@@ -8,6 +8,7 @@ from scipy.special import entr, softmax
 
 from tuq import RandomSet, entropy_optimum, lower_entropy, upper_entropy
 from tuq.sets.kernels import orderings
+from tuq.sets.probabilities import broadcasting
 
 FOCAL = [[1, 0, 0], [0, 1, 0], [1, 1, 0], [0, 1, 1], [1, 1, 1]]
 MASSES = [0.5, 0.1, 0.1, 0.1, 0.2]
@@ -79,17 +80,17 @@ def test_entropies_match_enumeration(seed):
 
 
 def test_focal_sets_may_be_traced_and_mapped():
-    sets, masses = map(np.stack, zip(draw(0, 3), draw(1, 3), strict=True))
-    masses[1, 2] *= 1.4
+    sets, masses = np.array([FOCAL, np.roll(FOCAL, 1, 0)], bool), np.random.default_rng(0).dirichlet(np.ones(5), (2, 3))
     expected = np.array(list(map(least_over_orderings, sets, masses)))
-    expected[1, 2] = np.nan
-    np.testing.assert_allclose(jax.vmap(lambda *row: lower_entropy(RandomSet(*row)))(sets, masses), expected, atol=1e-5)
+    masses[1, 2], expected[1, 2] = 1.4 * masses[1, 2], np.nan
+    found = jax.jit(jax.vmap(lambda *row: lower_entropy(RandomSet(*row))))(sets, masses)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_vmap_maps_over_the_masses_alone():
-    belief = RandomSet(*draw(0, 3))
-    np.testing.assert_allclose(jax.vmap(lower_entropy)(belief), lower_entropy(belief), atol=1e-6)
-    np.testing.assert_allclose(jax.vmap(RandomSet.pignistic)(belief), belief.pignistic(), atol=1e-6)
+    masses = np.random.default_rng(0).dirichlet(np.ones(5), 3)
+    found = jax.vmap(lower_entropy)(RandomSet(FOCAL, masses))
+    np.testing.assert_allclose(found, least_over_orderings(np.array(FOCAL), masses), atol=1e-5)
 
 
 def test_precise_masses_leave_no_gap():
@@ -116,23 +117,25 @@ def test_a_hundred_classes_close():
 def test_single_classes_and_the_full_set_need_no_search():
     masses = np.random.default_rng(0).dirichlet(np.ones(41), 8).astype("float32")
     sets = np.r_[np.eye(40, dtype=bool), np.ones((1, 40), bool)]
-    found = jax.jit(lambda masses: orderings.minimum(masses, sets, degree=2, limit=0))(masses)
+    start = jax.jit(broadcasting()(jax.vmap(lambda row: orderings._start(orderings.Incidence.of(sets, 2), row))))
+    value, _, bound, _ = start(masses)
     best = masses[:, :-1] + masses[:, -1:] * np.eye(40)[masses[:, :-1].argmax(1)]
-    np.testing.assert_allclose(found.value, entr(best).sum(1), atol=2e-6)
-    np.testing.assert_allclose(found.gap, 0, atol=2e-6)
+    np.testing.assert_allclose([value, bound], [entr(best).sum(1)] * 2, atol=2e-6)
 
 
-def test_gradients_match_finite_differences():
-    sets, _ = draw(0)
+def test_gradients_match_finite_differences_of_the_enumeration():
+    sets, masses = draw(0)
+    direction = masses * np.random.default_rng(0).normal(size=masses.shape)
+    direction -= masses * direction.sum(1, keepdims=True)
 
-    def outputs(logits):
-        belief = RandomSet(sets, jax.nn.softmax(logits))
-        return lower_entropy(belief), upper_entropy(belief)
+    def exact(masses):
+        return np.array([least_over_orderings(sets, masses), [greatest_by_peeling(sets, row) for row in masses]])
 
-    logits, direction = np.random.default_rng(0).normal(size=(2, 8, 16))
-    with jax.enable_x64():
-        along = jax.jit(lambda step: jax.jvp(lambda at: outputs(logits + at * direction), (step,), (1.0,)))
-        np.testing.assert_allclose(along(0.0)[1], np.subtract(along(1e-5)[0], along(-1e-5)[0]) / 2e-5, atol=1e-5)
+    def found(masses):
+        return lower_entropy(RandomSet(sets, masses)), upper_entropy(RandomSet(sets, masses))
+
+    expected = (exact(masses[:8] + 1e-6 * direction[:8]) - exact(masses[:8] - 1e-6 * direction[:8])) / 2e-6
+    np.testing.assert_allclose(np.array(jax.jvp(found, (masses,), (direction,))[1])[:, :8], expected, atol=1e-3)
 
 
 def test_masses_are_recovered_from_beliefs_when_subsets_are_missing():

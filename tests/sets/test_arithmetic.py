@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from tuq import Interval, PBox
-from tuq.sets.bands.selection import every_nth
+from tuq.sets.bands.arithmetic import every_nth
 
 OPERATIONS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 STEPS = 5
