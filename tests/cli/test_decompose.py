@@ -1,14 +1,15 @@
 import io
+import itertools
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import brentq
 from scipy.special import softmax
 from scipy.stats import entropy
 
-import tuq
 from tuq.cli.main import main
-from tuq.data import predictions, uncertainty
+from tuq.prediction_files import reading, uncertainty
 
 RANDOM = np.random.default_rng(0)
 LOGITS = 2 * RANDOM.normal(size=(30, 3)) + RANDOM.normal(size=(4, 30, 3))
@@ -45,15 +46,29 @@ def assert_bayesian(results, probabilities):
     np.testing.assert_array_equal(results.prediction, probabilities.mean(0).argmax(-1))
 
 
+def entropy_range(lower, upper):
+    """The least entropy is at a vertex, which fills the classes in some order; the most is at a level."""
+    vertices = []
+    for order in itertools.permutations(range(3)):
+        vertices.append(vertex := lower.copy())
+        for place in order:
+            vertex[:, place] = np.minimum(upper[:, place], vertex[:, place] + 1 - vertex.sum(1))
+    levelled = [
+        np.clip(brentq(lambda level, ends=ends: np.clip(level, *ends).sum() - 1, 0, 1), *ends)
+        for ends in zip(lower, upper, strict=True)
+    ]
+    return entropy(vertices, axis=-1).min(0), entropy(levelled, axis=-1)
+
+
 def test_members_get_both_measures_in_blocks(run, monkeypatch):
     monkeypatch.setattr(uncertainty, "_VALUES_PER_BLOCK", 12 * 8)
     results = run(saved=PROBABILITIES)
     assert list(results) == ["row", "prediction", *PARTS, *(f"credal_{part}" for part in PARTS)]
     assert results.row.tolist() == list(range(30))
     assert_bayesian(results, PROBABILITIES)
-    credal = tuq.decompose(tuq.CredalSet.from_members(PROBABILITIES))
-    assert_parts(results, credal.aleatoric, credal.epistemic, "credal_")
-    assert_parts(run(lower=LOWER, upper=UPPER), credal.aleatoric, credal.epistemic)
+    least, most = entropy_range(LOWER, UPPER)
+    assert_parts(results, least, most - least, "credal_")
+    assert_parts(run(lower=LOWER, upper=UPPER), least, most - least)
 
 
 def test_the_hulls_lower_entropy_is_the_surest_members(run):
@@ -73,8 +88,19 @@ def test_the_hulls_lower_entropy_is_the_surest_members(run):
         ("--arrays a b c d", dict(zip("abcd", PROBABILITIES, strict=True))),
     ],
 )
-def test_other_layouts(run, flags, arrays):
-    assert_bayesian(run("--credal", "none", *flags.split(), **arrays), PROBABILITIES)
+def test_other_layouts_give_rows_of_members_of_classes(run, monkeypatch, flags, arrays):
+    def as_read(saved, *_):
+        values = softmax(saved.arrays[0], -1) if saved.kind == "logits" else saved.arrays[0]
+        return pd.DataFrame({"value": values.astype(float).ravel()})
+
+    monkeypatch.setattr(uncertainty, "uncertainty_table", as_read)
+    np.testing.assert_allclose(run(*flags.split(), **arrays).value, PROBABILITIES.swapaxes(0, 1).ravel(), rtol=1e-6)
+
+
+def test_each_axis_of_rows_gets_an_index(run):
+    results = run("--credal", "none", "--axes", "members,rows,rows,classes", logits=LOGITS.reshape(4, 5, 6, 3))
+    assert_bayesian(results, PROBABILITIES)
+    assert (results.row_1 * 6 + results.row_2).tolist() == list(range(30))
 
 
 def test_one_output_stands_for_two_classes(run):
@@ -157,7 +183,7 @@ def test_outputs_and_sizes_are_checked_first(run, monkeypatch):
     assert "a folder" in run("--out", ".", probs=PROBABILITIES)
     assert "cannot write" in run("--out", "saved.npz/a.csv", probs=PROBABILITIES)
     assert "not written as .json" in run("--out", "a.json", probs=PROBABILITIES)
-    monkeypatch.setattr(predictions, "MAX_ROWS", 29)
+    monkeypatch.setattr(reading, "MAX_ROWS", 29)
     assert "split the file" in run(probs=PROBABILITIES)
-    monkeypatch.setattr(predictions, "MAX_BYTES", 100)
+    monkeypatch.setattr(reading, "MAX_BYTES", 100)
     assert "use .npy" in run(probs=PROBABILITIES)

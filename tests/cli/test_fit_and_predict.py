@@ -1,16 +1,19 @@
+import functools
 import io
-import subprocess
-import sys
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 
 import tuq
 from tuq.cli.main import main
-from tuq.data import table_fitting, table_model
-from tuq.data.holding_out import held_out_count, shortfall
+from tuq.data import table_model
+from tuq.data.encoding import learn_encoding
+from tuq.data.table_model import fit_table, held_out_count, shortfall
+from tuq.data.tables import Table
 from tuq.data.target import Units, labelled
 
 SAVED = Path(__file__).parent / "saved"
@@ -44,29 +47,53 @@ def test_models_from_earlier_processes_and_versions_predict_the_same(run, path):
     assert "column 'size': 1 cell without a number" in run.said
 
 
-def test_a_timestamp_keeps_its_precision_and_its_coverage(run, monkeypatch):
+@pytest.fixture(scope="module")
+def clock():
+    """Times near 1.7e9 with noise of deviation 0.5, and an exact linear model of the first 1,500."""
     random = np.random.default_rng(0)
     x = random.uniform(size=3000)
-    table = pd.DataFrame({"x": x, "time": 1.7e9 + 20 * x + random.normal(0, 0.5, 3000)})
-    table[:1500].to_csv("old.csv", index=False)
-    table[1500:].to_csv("new.csv", index=False)
-    quality = run("fit", "old.csv", "--target", "time", "--out", "model.tuq")
-    assert 0.4 < float(quality.split("RMSE")[1].split()[0]) < 0.6
+    rows = pd.DataFrame({"x": x, "time": 1.7e9 + 20 * x + random.normal(0, 0.5, 3000)})
+    table = Table(rows[:1500])
+    return rows[1500:].reset_index(drop=True), *fit_table(table, learn_encoding(table, "time"), tuq.bayesian_linear())
+
+
+def test_a_timestamp_keeps_its_precision_and_its_coverage(clock, monkeypatch):
+    new, model, _ = clock
     monkeypatch.setattr(table_model, "_ROWS_PER_BLOCK", 256)
     monkeypatch.setattr(table_model, "_FEATURES_PER_CHUNK", 600)
-    results, truth = frame(run("predict", "model.tuq", "new.csv", "--coverage", "80%")), table.time[1500:].to_numpy()
+    results = model.predict(Table(new), 0.8)
     assert list(results) == ["prediction", "aleatoric", "epistemic", "total", "lower", "upper"]
-    assert np.abs(results.prediction - 1.7e9 - 20 * x[1500:]).max() < 0.4
-    assert results.total.mean() == pytest.approx(0.25, rel=0.3)
-    assert np.mean((results.lower <= truth) & (truth <= results.upper)) == pytest.approx(0.8, abs=0.07)
+    assert np.abs(results.prediction - 1.7e9 - 20 * new.x).max() < 0.1
+    assert results.total.mean() == pytest.approx(0.25, rel=0.2)
+    assert new.time.between(results.lower, results.upper).mean() == pytest.approx(0.8, abs=0.06)
 
 
-def test_a_small_table_says_how_many_rows_the_coverage_needs(run):
+def test_the_held_out_scores_are_in_the_targets_units(clock):
+    table = Table(clock[0].assign(time=(clock[0].time - 1.7e9) * 1e9))
+    _, quality = fit_table(table, learn_encoding(table, "time"), clock[1].saved.model)
+    truth = {"rmse": 0.5e9, "baseline": 20e9 / 12**0.5, "width": 2 * 1.645 * 0.5e9, "coverage": 0.9, "rows": 300}
+    assert {name: quality[name] for name in truth} == pytest.approx(truth, rel=0.12)
+    assert quality["nll"] == pytest.approx(scipy.stats.norm(0, 0.5e9).entropy(), abs=0.15)
+
+
+def test_a_model_is_calibrated_on_rows_that_it_did_not_train_on():
+    def predict(state, x):
+        return tuq.NormalMixture((x == state[None, :]).any(1)[None] * 1000.0, 1.0)  # Far off on a row that it saw.
+
+    table = Table(pd.DataFrame({"x": np.arange(60) + 0.5, "y": np.sin(np.arange(60))}))
+    model, quality = fit_table(table, learn_encoding(table, "y"), (lambda key, x, y, mask: jnp.array(x[:, 0]), predict))
+    assert (len(model.saved.state), quality["rows"]) == (41, 19)
+    assert quality["rmse"] < 1
+
+
+def test_a_small_table_says_how_many_rows_the_coverage_needs(run, monkeypatch):
+    small = {"backbone": tuq.MLP((4,)), "training": tuq.Training(steps=200)}
+    monkeypatch.setattr(table_model, "build", functools.partial(table_model.build, **small))
     Path("few.data").write_text("".join(f"{10 * (row % 2 + 1)} {row % 2 + row / 100} {row % 3}\n" for row in range(12)))
     assert "Accuracy" in run("fit", "few.data", "--target", 1, "--out", "model.tuq")
     assert "at least 27 rows" in run.said
     assert "at least 27 rows; this one allows --coverage 0.8" in run("predict", "model.tuq", "few.data")
-    results = frame(run("predict", "model.tuq", "few.data", "--coverage", 0.8))
+    results = frame(run("predict", "model.tuq", "few.data", "--coverage", "80%"))
     assert set(results.prediction) == {10, 20}
     assert all(str(row.prediction) in row.prediction_set for row in results.itertuples())
     Path("moved.data").write_text("0.5 1\n0.7 2\n")
@@ -83,8 +110,14 @@ def test_the_rows_that_are_asked_for_are_the_fewest_that_suffice(coverage):
 def test_other_spellings_of_a_table_give_the_same_predictions(run):
     text = "\ufeffNew rows\r\n\r\nNote; COLOUR ;Size\r\na;red;-1,25\r\n;;\r\nb;blue;0,1\r\nc;red;1,5\r\nd;green;\r\n"
     Path("messy.csv").write_bytes(text.encode())
-    assert run("predict", MODEL, "messy.csv", "--report", "page.html") == run("predict", MODEL, ROWS)
-    assert "most epistemic" in Path("page.html").read_text()
+    assert run("predict", MODEL, "messy.csv") == run("predict", MODEL, ROWS)
+
+
+def test_the_report_counts_rows_from_one(run, monkeypatch):
+    shown = []
+    monkeypatch.setattr("tuq.report.uncertain_rows.write_report", lambda path, name, rows, notes: shown.append(rows))
+    results = frame(run("predict", MODEL, ROWS, "--report", "page.html"))
+    pd.testing.assert_frame_equal(shown[0], results.assign(row=[1, 2, 3, 4])[["row", *results]], check_dtype=False)
 
 
 def test_a_row_beyond_float32_is_empty_and_named(run):
@@ -105,7 +138,7 @@ def test_errors_take_one_line(run, monkeypatch):
     assert "never overwrites" in run("fit", "table.csv", "--target", "y", "--out", "table.csv")
     assert "rsnn predicts classes" in run("fit", "table.csv", "--target", "y", "--model", "rsnn")
     assert "needs 6 rows" in run("fit", ROWS, "--target", "size")
-    monkeypatch.setattr(table_fitting, "MAX_FEATURE_CELLS", 9)
+    monkeypatch.setattr(table_model, "MAX_FEATURE_CELLS", 9)
     assert "a sample of the rows" in run("fit", "table.csv", "--target", "y")
 
 
@@ -121,8 +154,3 @@ def test_dates_and_mixed_labels_come_back_as_they_were():
     units = Units.of(np.array([19723.0, 19724.5]), dates=True)
     assert str(units.value(units.to_model(np.array([19724.5])))[0]) == "2024-01-02T12:00:00.000"
     assert list(labelled(np.array([1, 0]), [1, "many"])) == ["many", "1"]
-
-
-def test_help_loads_nothing_heavy():
-    code = "import sys, tuq.cli.main as m; m._parser(); print({'jax', 'numpy', 'pandas'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

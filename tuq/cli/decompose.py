@@ -7,7 +7,7 @@ from pathlib import Path
 from tuq.cli import options as shared
 from tuq.cli import outputs
 from tuq.cli.runtime import configure
-from tuq.data.kinds import AXES, KINDS
+from tuq.prediction_files.kinds import AXES, KINDS
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     outputs.require_outputs([options.file], options.out, options.report)
-    from tuq.data.predictions import read_predictions
+    from tuq.prediction_files.reading import read_predictions
 
     saved = read_predictions(options.file, options.kind, options.arrays, options.axes, options.classes)
     log.info("%s", saved.note)
     configure()
-    from tuq.data.uncertainty import uncertainty_table
     from tuq.data.writing import require_format_for
+    from tuq.prediction_files.uncertainty import uncertainty_table
 
     require_format_for(options.out, len(saved.arrays[0]))
     results = uncertainty_table(saved, options.credal, options.work_limit)
-    outputs.write_outputs(options, results)
-    outputs.write_page(options, options.file, results, [saved.note, "rows are numbered from 0, as in the array"])
+    outputs.write_outputs(options, results, options.file, [saved.note, "rows are numbered from 0, as in the array"])

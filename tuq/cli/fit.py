@@ -26,7 +26,7 @@ _LINES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", type=Path, metavar="TABLE", help="a CSV, TSV, Excel or Parquet file")
+    parser.add_argument("table", type=Path, metavar="TABLE", help=table_flags.FORMATS)
     table_flags.add_columns(parser, required=True)
     parser.add_argument("--out", type=Path, metavar="MODEL", help="the file to save (default: only print the quality)")
     about = f"{' and '.join(CLASSIFIERS)} only classify (default: %(default)s)"
@@ -40,13 +40,11 @@ def run(options: argparse.Namespace) -> None:
     table = table_flags.load_table(options)
     encoding = table_flags.load_encoding(options, table)
     configure()
-    from tuq.data.table_fitting import fit_table
+    from tuq.data.table_model import fit_table
 
     model, quality = fit_table(table, encoding, options.model, options.seed)
     if options.out:
         model.save(options.out)
-    log.info(
-        "%s", f"saved the {options.model} to {options.out}" if options.out else "saved nothing: --out names a file"
-    )
+    log.info(f"saved the {options.model} to {options.out}" if options.out else "saved nothing: --out names a file")
     words = {"region": "sets", "size": "size"} if encoding.classes else {"region": "intervals", "size": "width"}
     print(*(line.format(**quality, **words) for name, line in _LINES.items() if name in quality), sep="\n")

@@ -19,9 +19,7 @@ def add_outputs(parser: argparse.ArgumentParser) -> None:
     """Add ``--out`` and ``--report``."""
     about = "a .csv, .tsv, .xlsx, .parquet or .npz file (default: CSV on standard output)"
     parser.add_argument("--out", type=Path, metavar="FILE", help=about)
-    parser.add_argument(
-        "--report", type=Path, metavar="FILE", help="also write an HTML page of the most uncertain rows"
-    )
+    parser.add_argument("--report", type=Path, metavar="FILE", help="also write a page of the most uncertain rows")
 
 
 def require_outputs(inputs: Sequence[Path], *outputs: Path | None) -> None:
@@ -38,20 +36,16 @@ def require_outputs(inputs: Sequence[Path], *outputs: Path | None) -> None:
             raise ValueError(f"cannot write {path}: {folder} is not a folder that can be written to")
 
 
-def write_outputs(options: argparse.Namespace, results: "pd.DataFrame") -> None:
-    """Write ``results`` where ``--out`` says."""
+def write_outputs(options: argparse.Namespace, results: "pd.DataFrame", source: Path, notes: Sequence[str]) -> None:
+    """Write ``results`` where ``--out`` says, and any page that ``--report`` asks for, which shows a named index."""
     from tuq.data.cells import count
     from tuq.data.writing import write_results
 
     write_results(results, options.out)
     if options.out:
         log.info("wrote %s to %s", count(len(results), "row"), options.out)
-
-
-def write_page(options: argparse.Namespace, source: Path, results: "pd.DataFrame", notes: Sequence[str]) -> None:
-    """Write the page that ``--report`` asks for, if any."""
     if options.report:
         from tuq.report.uncertain_rows import write_report
 
-        write_report(options.report, source.name, results, notes)
+        write_report(options.report, source.name, results.reset_index(drop=not results.index.name), notes)
         log.info("wrote the report to %s", options.report)

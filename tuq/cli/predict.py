@@ -1,14 +1,11 @@
 """Predict each row of a table, with its AU, EU and TU and an interval or a set of classes."""
 
 import argparse
-import logging
 from pathlib import Path
 
 from tuq.cli import options as shared
 from tuq.cli import outputs, table_flags
 from tuq.cli.runtime import configure
-
-log = logging.getLogger(__name__)
 
 EXAMPLES = """
   tuq predict houses.tuq new-houses.csv --out predictions.csv
@@ -43,14 +40,8 @@ def run(options: argparse.Namespace) -> None:
     model.require_coverage(options.coverage)
     table = table_flags.load_table(options)
     require_format_for(options.out, len(table.frame))
-    remarks = model.remarks(table)
-    for remark in remarks:
-        log.info("%s", remark)
+    remarks = table_flags.say(model.remarks(table))
     results = model.predict(table, options.coverage)
-    outputs.write_outputs(options, results)
-    about = (
-        f"predictions are of {model.encoding.target!r}, at {100 * options.coverage:g}% coverage; data rows count from 1"
-    )
-    outputs.write_page(
-        options, options.table, results.assign(row=results.index + 1)[["row", *results]], [about, *remarks]
-    )
+    results.index = results.index.rename("row") + 1
+    about = f"predictions are of {model.encoding.target!r}, at {100 * options.coverage:g}% coverage"
+    outputs.write_outputs(options, results, options.table, [f"{about}; data rows count from 1", *remarks])

@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from tuq.data.tables import Table
     from tuq.datasets.dataset import Dataset
 
-log = logging.getLogger(__name__)
-
+FORMATS = "a CSV, TSV, Excel or Parquet file"
 _READING = ("header", "sheet", "decimal", "separator", "skip", "day_first")
 
 
@@ -31,18 +30,12 @@ def add_columns(parser: argparse.ArgumentParser, required: bool = False) -> None
     """Add the flags that choose the target, the task and the columns."""
     target = "the column to predict: its name, or its number from 1 if there is no header"
     parser.add_argument("--target", metavar="COLUMN", required=required, help=target)
-    parser.add_argument(
-        "--task", choices=["regression", "classification"], help="inferred from the target unless given"
-    )
-    parser.add_argument("--drop", action="append", default=[], metavar="COLUMN", help="leave a column out")
-    parser.add_argument(
-        "--keep", action="append", default=[], metavar="COLUMN", help="use a column that looks like an ID"
-    )
+    parser.add_argument("--task", choices=["regression", "classification"], help="inferred unless given")
+    for flag, about in (("--drop", "leave a column out"), ("--keep", "use a column that looks like an ID")):
+        parser.add_argument(flag, action="append", default=[], metavar="COLUMN", help=about)
 
 
-def add_dataset(
-    parser: argparse.ArgumentParser, embedded: Sequence[str], table: str = "a CSV, TSV, Excel or Parquet file"
-) -> None:
+def add_dataset(parser: argparse.ArgumentParser, embedded: Sequence[str], table: str = FORMATS) -> None:
     """Add an optional table, or else one of the ``embedded`` sets, of which the first is the default."""
     source = parser.add_mutually_exclusive_group()
     source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help=table)
@@ -52,13 +45,19 @@ def add_dataset(
     add_reading(parser)
 
 
+def say(notes: list[str]) -> list[str]:
+    """Print each note on standard error."""
+    for note in notes:
+        logging.getLogger(__name__).info(note)
+    return notes
+
+
 def load_table(options: argparse.Namespace) -> "Table":
     """Read ``options.table``, and say what was done."""
     from tuq.data.tables import read_table
 
     table = read_table(options.table, **{name: getattr(options, name) for name in _READING})
-    for note in table.notes:
-        log.info("%s", note)
+    say(table.notes)
     return table
 
 
@@ -69,8 +68,7 @@ def load_encoding(options: argparse.Namespace, table: "Table") -> "Encoding":
     if options.target is None:
         raise ValueError(f"name the column to predict with --target; the last one is {table.frame.columns[-1]!r}")
     encoding = learn_encoding(table, options.target, task=options.task, drop=options.drop, keep=options.keep)
-    for note in encoding.notes:
-        log.info("%s", note)
+    say(encoding.notes)
     return encoding
 
 

@@ -2,11 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from tuq.core.platform import scaled
@@ -83,3 +84,24 @@ def redo(kernel: Callable[..., Any], wanted: Array, results: Any, *arrays: Array
         return jax.tree.map(lambda whole, part: whole.at[chosen].set(part, mode="drop"), results, parts)
 
     return jax.lax.fori_loop(0, -(-wanted.sum() // size), run_block, results)
+
+
+def streamed(function: Callable[..., Any], chunks: Iterable[Sequence[np.ndarray]], rows: int, done: Any) -> Any:
+    """Feed a compiled ``function`` host arrays that need not fit on the device, and join its results on the host.
+
+    Each call gets ``rows`` rows, padded with NaN, so that it compiles once. ``done`` is told how many were real.
+    """
+    results = []
+    for arrays in chunks:
+        for start in range(0, len(arrays[0]), rows):
+            count = min(rows, len(arrays[0]) - start)
+            padded = function(*(_padded(array[start : start + rows], rows) for array in arrays))
+            results.append(jax.tree.map(lambda values, count=count: np.asarray(values)[:count], padded))
+            done(count)
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+
+
+def _padded(array: np.ndarray, rows: int) -> np.ndarray:
+    block = np.empty((rows, *array.shape[1:]), array.dtype.newbyteorder("=") if array.dtype.kind == "f" else float)
+    block[: len(array)], block[len(array) :] = array, np.nan
+    return block

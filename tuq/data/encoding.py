@@ -1,7 +1,6 @@
 """From a table to the arrays that a model takes, in the same way at fitting and at prediction."""
 
 import dataclasses
-import re
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -12,8 +11,7 @@ from tuq.data import columns
 from tuq.data.cells import count, name_cells
 from tuq.data.columns import Column, Label
 from tuq.data.tables import Table
-
-MAX_CLASSES = 1000
+from tuq.data.target import classes_of, infer_task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,15 +30,13 @@ class Encoding:
 
     def features(self, table: Table) -> np.ndarray:
         """A float32 row of features for every row of ``table``. Columns are found by name; others are ignored."""
-        found = _find_apart(table, [column.name for column in self.columns], self.target)
-        blocks = [column.encode(table.frame[name]) for column, name in zip(self.columns, found, strict=True)]
+        blocks = [column.encode(cells) for column, cells in self._matched(table)]
         with np.errstate(over="ignore"):  # Models refuse the infinity.
             return np.concatenate(blocks, axis=1, dtype=np.float32)
 
     def remarks(self, table: Table) -> list[str]:
         """A line for each column in which ``features`` meets missing cells or unseen labels."""
-        found = _find_apart(table, [column.name for column in self.columns], self.target)
-        said = {name: column.remark(table.frame[name]) for column, name in zip(self.columns, found, strict=True)}
+        said = {cells.name: column.remark(cells) for column, cells in self._matched(table)}
         return [f"column {name!r}: {remark}" for name, remark in said.items() if remark]
 
     def examples(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -63,6 +59,14 @@ class Encoding:
         """The encoding that gave ``fields`` through ``to_json``."""
         return cls(**{**fields, "columns": [Column(**column) for column in fields["columns"]]})
 
+    def _matched(self, table: Table) -> list[tuple[Column, pd.Series]]:
+        """Each plan with its cells. No column stands in for another whose name differs only in case."""
+        found = [table.find(column.name) for column in self.columns]
+        for column, name in zip(self.columns, found, strict=True):
+            if name != column.name and (name == self.target or found.count(name) > 1):
+                raise ValueError(f"the table has no column {column.name!r}; the nearest is {name!r}, which is another")
+        return [(column, table.frame[name]) for column, name in zip(self.columns, found, strict=True)]
+
 
 def learn_encoding(
     table: Table, target: str | int, *, task: str | None = None, drop: Iterable[str] = (), keep: Iterable[str] = ()
@@ -84,12 +88,12 @@ def learn_encoding(
     values = table.frame[target]
     if not values.count():
         raise ValueError(f"the target {target!r} is empty")
-    task, reason = (task, "as asked") if task else _infer_task(values)
+    task, reason = (task, "as asked") if task else infer_task(values)
     if task == "regression" and not (columns.holds_numbers(values) or pd.api.types.is_datetime64_any_dtype(values)):
         strays = values[columns.as_numbers(values).isna()].dropna()
         raise ValueError(f"regression needs numbers, but the target {target!r} has {name_cells(strays)}")
     known = _has_target(values, task)
-    classes = _classes(values) if task == "classification" else []
+    classes = classes_of(values) if task == "classification" else []
     among = f" among {len(classes)} classes" if classes else ""
     notes = [f"target {target!r}: {task}{among}, {reason}{columns.case_twins(classes)}"]
     if not known.all():
@@ -102,68 +106,9 @@ def learn_encoding(
         plans += [plan] if plan else []
         notes += [f"column {name!r}: {said}"] if said else []
     if not plans:
-        raise ValueError(
-            f"no column is left to predict {target!r} from: {'; '.join(notes[1:6]) or 'it is the only one'}"
-        )
+        raise ValueError(f"no column is left to predict {target!r} from: {'; '.join(notes[1:6]) or 'it is alone'}")
     return Encoding(task, target, classes, plans, notes)
-
-
-def _find_apart(table: Table, names: list[str], target: str) -> list[str]:
-    """Find each column, never letting one stand in for another whose name differs only in case."""
-    found = [table.find(name) for name in names]
-    for name, match in zip(names, found, strict=True):
-        if match != name and (match == target or found.count(match) > 1):
-            raise ValueError(f"the table has no column {name!r}; the nearest is {match!r}, which is another")
-    return found
 
 
 def _has_target(values: pd.Series, task: str) -> pd.Series:
     return (columns.finite_values(values) if task == "regression" else values).notna()
-
-
-def _classes(values: pd.Series) -> list[Label]:
-    if (distinct := values.nunique()) > MAX_CLASSES or distinct == values.count() > 20:
-        raise ValueError(
-            f"the target {values.name!r} has {distinct:,} values in {count(values.count(), 'row')}, such as "
-            f"{str(values.dropna().iloc[0])!r}: too many for classes, and --task regression needs plain numbers"
-        )
-    classes = columns.in_order(list(columns.label_counts(values)))
-    if len(classes) < 2:
-        raise ValueError(f"the target {values.name!r} has only one class, {classes[0]!r}")
-    return classes
-
-
-def _infer_task(values: pd.Series) -> tuple[str, str]:
-    """The task, and the reason for it."""
-    if pd.api.types.is_datetime64_any_dtype(values):
-        return "regression", "since it is dates, counted in days (--task overrides this)"
-    if not columns.holds_numbers(values):
-        return "classification", "since it is text"
-    counts = columns.finite_values(values).value_counts().sort_index()
-    levels, times = counts.index.to_numpy(), counts.to_numpy()
-    if len(levels) == 2:
-        task, reason = "classification", "it has two values"
-    elif len(levels) < 2 or (levels % 1 != 0).any():
-        task, reason = "regression", "it is numbers"
-    elif re.search(r"(?i)(\b|_)(class|label|category|digit|type)(\b|_)", str(values.name)):
-        task, reason = "classification", "it is whole numbers and named like a label"
-    elif _tails_off(times):
-        task, reason = "regression", "it is whole numbers that tail off like a score or a count"
-    elif times.mean() >= 3 and (len(levels) <= 20 or _are_even_codes(levels, times)):
-        task, reason = "classification", "it is a few whole numbers that repeat"
-    else:
-        task, reason = "regression", "it is many whole numbers"
-    return task, f"since {reason} (--task overrides this)"
-
-
-def _tails_off(times: np.ndarray) -> bool:
-    """Whether five or more frequencies fall away from one peak, up to chance, to under a fifth of it at an end."""
-    peak = int(times.argmax())
-    rises = [np.diff(np.sqrt(side)) for side in (times[peak:], times[peak::-1])]
-    return len(times) >= 5 and min(times[0], times[-1]) * 5 < times[peak] and np.concatenate(rises).max() < 1.5
-
-
-def _are_even_codes(levels: np.ndarray, times: np.ndarray) -> bool:
-    """Whether up to 100 levels count up from 0 or 1, all about equally common."""
-    counts_up = levels[0] in (0, 1) and levels[-1] - levels[0] + 1 == len(levels) <= 100
-    return counts_up and times.min() * 2 >= times.max()

@@ -9,30 +9,29 @@ from pathlib import Path
 import pandas as pd
 
 from tuq.data.cells import PLAIN_NUMBER, tidy
-from tuq.data.layout import HEAD_ROWS, Layout, find_layout, find_separator, split_head
+from tuq.data.layout import HEAD_ROWS, Layout, Reading, find_layout, find_separator, split_head
 
 Grid = tuple[pd.DataFrame, Layout]
 
 
-def read_text(path: Path, header: bool | None, skip: int | None, separator: str | None, decimal: str | None) -> Grid:
+def read_text(path: Path, reading: Reading) -> Grid:
     """The rows below the header of a delimited file. Columns of plain numbers come as numbers, the others as text."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError("the file is not UTF-8 text: save it as CSV UTF-8, .xlsx or .parquet") from None
-    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator or "", separator)
+    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(reading.separator or "", reading.separator)
     if separator is not None and len(separator) != 1:
         raise ValueError(f"--separator must be one character, 'tab' or 'space', but is {separator!r}")
     try:
         separator = separator or find_separator(text)
         head = split_head(text, separator)
-        layout = find_layout(head, header, skip)
+        layout = find_layout(head, reading)
         body = head[layout.start :]
         width = max(map(len, [layout.names or [], *body]))
-        words = {(place, cell) for row in body for place, cell in enumerate(row) if cell}
-        words = {(place, cell) for place, cell in words if not re.fullmatch(PLAIN_NUMBER, cell)}
+        words = {(i, cell) for row in body for i, cell in enumerate(row) if not re.fullmatch(f"|{PLAIN_NUMBER}", cell)}
         # Beside decimal commas a point groups thousands, so no column may be read as plain numbers yet.
-        commas = decimal == "," or any(re.fullmatch(r"[-+.\d]+,\d+", cell) for _, cell in words)
+        commas = reading.decimal == "," or any(re.fullmatch(r"[-+.\d]+,\d+", cell) for _, cell in words)
         frame = pd.read_csv(
             io.BytesIO(text.encode()),
             sep=r"\s+" if separator == " " else separator,
@@ -51,7 +50,7 @@ def read_text(path: Path, header: bool | None, skip: int | None, separator: str 
     return frame, layout
 
 
-def read_workbook(path: Path, header: bool | None, skip: int | None, sheet: str | int | None) -> Grid:
+def read_workbook(path: Path, reading: Reading) -> Grid:
     """The rows below the header of the sheet with that name, or that number from 1, or of the only table."""
     try:
         book = pd.ExcelFile(path, engine="openpyxl")
@@ -59,7 +58,7 @@ def read_workbook(path: Path, header: bool | None, skip: int | None, sheet: str 
         raise ValueError("the file is not an .xlsx workbook: save it as one, or as CSV") from None
     with book:
         names = [str(name) for name in book.sheet_names]
-        if sheet is None:
+        if (sheet := reading.sheet) is None:
             heads = {name: pd.read_excel(book, name, header=None, nrows=HEAD_ROWS) for name in names}
             chosen = [name for name, head in heads.items() if (head.count(axis=1) > 1).sum() > 1]
         else:
@@ -71,14 +70,14 @@ def read_workbook(path: Path, header: bool | None, skip: int | None, sheet: str 
             raise ValueError(f"several sheets hold tables: give --sheet with one of {chosen}")
         name = (chosen or names)[0]
         grid = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
-    layout = find_layout([[tidy(str(cell)) for cell in row] for row in grid.head(HEAD_ROWS).to_numpy()], header, skip)
+    layout = find_layout([[tidy(str(cell)) for cell in row] for row in grid.head(HEAD_ROWS).to_numpy()], reading)
     if len(names) > 1:
         layout.notes.insert(0, f"read the sheet {name!r}")
     body = grid.iloc[layout.start :]
     return body.mask(body == "").infer_objects(), layout
 
 
-def read_parquet(path: Path) -> Grid:
+def read_parquet(path: Path, reading: Reading) -> Grid:
     """The rows of a Parquet file. A named index counts among the columns."""
     try:
         frame = pd.read_parquet(path)
@@ -87,3 +86,7 @@ def read_parquet(path: Path) -> Grid:
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
     names = [tidy(str(name)) for name in frame.columns]
     return frame.set_axis(range(len(names)), axis=1), Layout(names, 0, [])
+
+
+READERS = dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook)
+READERS |= dict.fromkeys((".parquet", ".pq"), read_parquet)

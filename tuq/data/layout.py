@@ -1,6 +1,7 @@
 """Where a table starts in a file, and whether it has a header, judged from the first rows."""
 
 import csv
+import dataclasses
 import io
 import itertools
 import re
@@ -15,6 +16,18 @@ from tuq.data.cells import MISSING, count, is_number, tidy
 HEAD_ROWS = 200
 SEPARATORS = ("\t", ";", ",", "|", " ")
 Rows = list[list[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How a file is to be read. What is left at None is inferred."""
+
+    header: bool | None = None  # Whether the first row holds names. Without names, columns are numbered from 1.
+    skip: int | None = None  # The number of rows above the table.
+    separator: str | None = None  # One character, "tab" or "space".
+    decimal: str | None = None  # "." or ",".
+    day_first: bool | None = None  # Whether 01/02/2024 is in February.
+    sheet: str | int | None = None  # A workbook's sheet, by name or by number from 1.
 
 
 class Layout(NamedTuple):
@@ -51,8 +64,9 @@ def find_separator(text: str) -> str:
     return max(SEPARATORS, key=merit)
 
 
-def find_layout(rows: Rows, header: bool | None, skip: int | None) -> Layout:
-    """Find the header and the first data row among ``rows``; ``header`` and ``skip`` settle either."""
+def find_layout(rows: Rows, reading: Reading) -> Layout:
+    """Find the header and the first data row among ``rows``."""
+    header, skip = reading.header, reading.skip
     filled = [index for index, row in enumerate(rows) if any(row) and index >= (skip or 0)]
     if not filled:
         raise ValueError("the table is empty")

@@ -2,17 +2,18 @@
 
 import dataclasses
 import difflib
+import itertools
 import re
 import unicodedata
-from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tuq.data import cells, formats
 from tuq.data.cells import count
-from tuq.data.layout import Layout
+from tuq.data.layout import Reading
 
 MAX_BYTES = 2 * 2**30
 
@@ -45,43 +46,20 @@ class Table:
         raise ValueError(f"the table has no column {wanted!r}; {'the nearest are' if near else 'it has'} {listed}")
 
 
-def read_table(
-    path: str | Path,
-    *,
-    header: bool | None = None,
-    sheet: str | int | None = None,
-    decimal: str | None = None,
-    separator: str | None = None,
-    skip: int | None = None,
-    day_first: bool | None = None,
-) -> Table:
+def read_table(path: str | Path, **options: Any) -> Table:
     """Read delimited UTF-8 text, an Excel workbook or a Parquet file of up to 2 GiB.
 
-    Each option left at None is inferred. Where the file does not settle it, a one-line ``ValueError`` names the flag.
-
-    Args:
-        header: whether the first row holds names. Without names, columns are numbered from 1.
-        sheet: a workbook's sheet, by name or by number from 1.
-        decimal: the decimal mark, "." or ",".
-        separator: one character, "tab" or "space".
-        skip: the number of rows above the table.
-        day_first: whether 01/02/2024 is in February.
+    The ``options`` are the fields of ``Reading``. Where the file does not settle one, a ``ValueError`` names its flag.
     """
-    path = Path(path)
+    path, reading = Path(path), Reading(**options)
     try:
-        if decimal not in (None, ".", ","):
-            raise ValueError(f"--decimal must be . or , but is {decimal!r}")
+        if reading.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal must be . or , but is {reading.decimal!r}")
         if (size := path.stat().st_size) > MAX_BYTES:
             raise ValueError(f"the file has {size / 2**30:.1f} GiB and tables are read into memory, up to 2 GiB")
-        if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-            grid, layout = formats.read_workbook(path, header, skip, sheet)
-        elif path.suffix.lower() in (".parquet", ".pq"):
-            grid, layout = formats.read_parquet(path)
-        else:
-            grid, layout = formats.read_text(path, header, skip, separator, decimal)
-        notes = list(layout.notes)
-        frame = _name_columns(_data_rows(grid, notes), layout, notes)
-        return Table(_type_columns(frame, decimal, day_first, notes), notes)
+        grid, layout = formats.READERS.get(path.suffix.lower(), formats.read_text)(path, reading)
+        frame = _name_columns(_data_rows(grid, layout.notes), layout.names, layout.notes)
+        return Table(_type_columns(frame, reading, layout.notes), layout.notes)
     except OSError as error:
         raise ValueError(f"{path}: {(error.strerror or str(error)).lower()}") from None
     except ValueError as error:
@@ -108,9 +86,9 @@ def _data_rows(grid: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     return grid.reset_index(drop=True)
 
 
-def _name_columns(grid: pd.DataFrame, layout: Layout, notes: list[str]) -> pd.DataFrame:
+def _name_columns(grid: pd.DataFrame, header: list[str] | None, notes: list[str]) -> pd.DataFrame:
     """Give each column its name, or its number where it has none. A column with neither name nor cells goes."""
-    names = dict(enumerate(layout.names or []))
+    names = dict(enumerate(header or []))
     places = range(grid.shape[1])
     filled = [place for place in places if grid[place].notna().any()]
     if names and filled[-1] >= len(names):
@@ -118,30 +96,25 @@ def _name_columns(grid: pd.DataFrame, layout: Layout, notes: list[str]) -> pd.Da
             f"data row {grid[filled[-1]].notna().argmax() + 1} has more cells than the header's {len(names)}: "
             "check its quotes, or give --separator or --skip"
         )
-    kept = {
-        place: names.get(place) or str(place + 1)
-        for place in places
-        if names.get(place) or place in filled or (not names and place < filled[-1])
-    }
-    seen: Counter[str] = Counter()
-    for place, name in kept.items():
-        seen[name] += 1
-        while seen[kept[place]] > (kept[place] == name):
-            kept[place] = f"{kept[place]} ({seen[name]})"
-        if kept[place] != name:
-            seen[kept[place]] += 1
-            notes.append(f"column {place + 1} repeats the name {name!r}: called it {kept[place]!r}")
+    kept: dict[int, str] = {}
+    for place in places:
+        if names.get(place) or place in filled or (not names and place < filled[-1]):
+            name = names.get(place) or str(place + 1)
+            spellings = (f"{name} ({copy})" if copy > 1 else name for copy in itertools.count(1))
+            kept[place] = next(spelling for spelling in spellings if spelling not in kept.values())
+            if kept[place] != name:
+                notes.append(f"column {place + 1} repeats the name {name!r}: called it {kept[place]!r}")
     return grid[list(kept)].rename(columns=kept)
 
 
-def _type_columns(frame: pd.DataFrame, decimal: str | None, day_first: bool | None, notes: list[str]) -> pd.DataFrame:
+def _type_columns(frame: pd.DataFrame, reading: Reading, notes: list[str]) -> pd.DataFrame:
     typed = frame.select_dtypes(["number", "datetime", "datetimetz"], exclude="timedelta")
     texts = {name: cells.tidy_column(frame[name]) for name in frame.columns if name not in typed}
-    if decimal is None:
+    if (decimal := reading.decimal) is None:
         has_points = any((column % 1 > 0).any() for _, column in typed.select_dtypes("number").items())
         decimal = cells.decimal_mark(texts.values(), has_points)
         notes += ["read commas as decimal marks"] if decimal == "," else []
-    columns = {name: _type_text(text, decimal, day_first, notes) for name, text in texts.items()}
+    columns = {name: _type_text(text, decimal, reading.day_first, notes) for name, text in texts.items()}
     return pd.DataFrame({name: columns.get(name, frame[name]) for name in frame.columns}, copy=False)
 
 

@@ -1,4 +1,4 @@
-"""A table's target on its way to a model, and predictions on their way back to the table's own labels and units."""
+"""A table's target: the task that it poses, and the way between its own labels and units and a model's."""
 
 import dataclasses
 import json
@@ -8,9 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from jaxtyping import UInt8
 
+from tuq.data import columns
+from tuq.data.cells import count
 from tuq.data.columns import Label
+
+MAX_CLASSES = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +54,7 @@ def labelled(codes: np.ndarray, classes: list[Label]) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, labels.map(str) if labels.dtype == object else labels)
 
 
-def labelled_sets(bits: UInt8[np.ndarray, "rows bytes"], classes: list[Label]) -> pd.Categorical:
+def labelled_sets(bits: np.ndarray, classes: list[Label]) -> pd.Categorical:
     """Each row of packed booleans as text. A label with a comma, brace, quote or equals sign is quoted.
 
     >>> list(labelled_sets(np.packbits([[1, 0, 0], [0, 1, 1]], -1), ["a", 2, "x, y"]))
@@ -63,3 +66,52 @@ def labelled_sets(bits: UInt8[np.ndarray, "rows bytes"], classes: list[Label]) -
     rows = pa.Array.from_buffers(pa.binary(bits.shape[1]), len(bits), [None, pa.py_buffer(bits)]).dictionary_encode()
     members = (np.unpackbits(np.frombuffer(row, np.uint8)).nonzero() for row in rows.dictionary.to_pylist())
     return labelled(rows.indices.to_numpy(), [f"{{{', '.join(names[places])}}}" for places in members])
+
+
+def classes_of(values: pd.Series) -> list[Label]:
+    """The target's labels, in order."""
+    if (distinct := values.nunique()) > MAX_CLASSES or distinct == values.count() > 20:
+        raise ValueError(
+            f"the target {values.name!r} has {distinct:,} values in {count(values.count(), 'row')}, such as "
+            f"{str(values.dropna().iloc[0])!r}: too many for classes, and --task regression needs plain numbers"
+        )
+    classes = columns.in_order(list(columns.label_counts(values)))
+    if len(classes) < 2:
+        raise ValueError(f"the target {values.name!r} has only one class, {classes[0]!r}")
+    return classes
+
+
+def infer_task(values: pd.Series) -> tuple[str, str]:
+    """The task, and the reason for it."""
+    if pd.api.types.is_datetime64_any_dtype(values):
+        return "regression", "since it is dates, counted in days (--task overrides this)"
+    if not columns.holds_numbers(values):
+        return "classification", "since it is text"
+    counts = columns.finite_values(values).value_counts().sort_index()
+    levels, times = counts.index.to_numpy(), counts.to_numpy()
+    if len(levels) == 2:
+        task, reason = "classification", "it has two values"
+    elif len(levels) < 2 or (levels % 1 != 0).any():
+        task, reason = "regression", "it is numbers"
+    elif re.search(r"(?i)(\b|_)(class|label|category|digit|type)(\b|_)", str(values.name)):
+        task, reason = "classification", "it is whole numbers and named like a label"
+    elif _tails_off(times):
+        task, reason = "regression", "it is whole numbers that tail off like a score or a count"
+    elif times.mean() >= 3 and (len(levels) <= 20 or _are_even_codes(levels, times)):
+        task, reason = "classification", "it is a few whole numbers that repeat"
+    else:
+        task, reason = "regression", "it is many whole numbers"
+    return task, f"since {reason} (--task overrides this)"
+
+
+def _tails_off(times: np.ndarray) -> bool:
+    """Whether five or more frequencies fall away from one peak, up to chance, to under a fifth of it at an end."""
+    peak = int(times.argmax())
+    rises = [np.diff(np.sqrt(side)) for side in (times[peak:], times[peak::-1])]
+    return len(times) >= 5 and min(times[0], times[-1]) * 5 < times[peak] and np.concatenate(rises).max() < 1.5
+
+
+def _are_even_codes(levels: np.ndarray, times: np.ndarray) -> bool:
+    """Whether up to 100 levels count up from 0 or 1, all about equally common."""
+    counts_up = levels[0] in (0, 1) and levels[-1] - levels[0] + 1 == len(levels) <= 100
+    return counts_up and times.min() * 2 >= times.max()

@@ -1,6 +1,8 @@
 """Writing a table of results, as CSV or in the format that a file's name asks for."""
 
+import contextlib
 import io
+import logging
 import re
 import sys
 from pathlib import Path
@@ -10,12 +12,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+from tqdm import tqdm
 
 from tuq.core.files import atomic
 
 MAX_SHEET_ROWS = 2**20 - 1
 _LONG = 2**15  # Past this many rows Arrow spells the cells: far faster, but it quotes all text.
 _OTHER_FORMATS = (".npy", ".xls", ".ods", ".json", ".html", ".gz", ".zip")
+
+
+def progress(rows: int) -> tqdm:
+    """A bar that shows after two seconds, if the ``tuq`` logger is at level INFO."""
+    quiet = not logging.getLogger(__name__).isEnabledFor(logging.INFO)
+    return tqdm(total=rows, unit="row", unit_scale=True, delay=2, disable=quiet)
 
 
 def write_csv(frame: pd.DataFrame, file: BinaryIO, separator: str = ",") -> None:
@@ -50,12 +59,8 @@ def require_format_for(path: Path | None, rows: int) -> None:
 
 def write_results(results: pd.DataFrame, path: Path | None) -> None:
     """Write in the format that the name asks for, by default CSV. Without a ``path``, to standard output."""
-    if path is None:
-        write_csv(results, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
-        return
-    with atomic(path) as file:
-        match path.suffix.lower():
+    with atomic(path) if path else contextlib.nullcontext(sys.stdout.buffer) as file:
+        match path and path.suffix.lower():
             case ".parquet" | ".pq":
                 results.to_parquet(file, index=False)
             case ".npz":
@@ -65,6 +70,7 @@ def write_results(results: pd.DataFrame, path: Path | None) -> None:
                 _write_sheet(results, file)
             case suffix:
                 write_csv(results, file, "\t" if suffix == ".tsv" else ",")
+        file.flush()
 
 
 def _as_text(value: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from tuq.data.encoding import Encoding
-from tuq.data.table_fitting import task_of
+from tuq.data.table_model import task_of
 from tuq.data.tables import Table
 from tuq.data.target import Units
 from tuq.models.tasks import Classification, Regression, Task

@@ -10,7 +10,7 @@ import pandas as pd
 
 import tuq
 from tuq.data.encoding import learn_encoding
-from tuq.data.table_fitting import fit_table
+from tuq.data.table_model import fit_table
 from tuq.data.tables import Table, read_table
 from tuq.saving.archive import FORMAT
 
@@ -35,7 +35,7 @@ def main():
     }
     for name, (target, model) in models.items():
         table = Table(frame[["size", "colour", target]])
-        fitted = fit_table(table, learn_encoding(table, target), model).model
+        fitted, _ = fit_table(table, learn_encoding(table, target), model)
         fitted.save(HERE / f"{name}-{FORMAT}.tuq")
         fitted.predict(read_table(HERE / "rows.csv")).to_csv(HERE / f"{name}-{FORMAT}.csv", index=False)
 

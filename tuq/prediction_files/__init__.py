@@ -1,0 +1,1 @@
+"""Files of predictions that other frameworks saved: reading them, and their uncertainty row by row."""
