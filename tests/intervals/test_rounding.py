@@ -9,9 +9,9 @@ from jax import lax
 from scipy import special
 
 from tuq import Interval, propagate
-from tuq.intervals.product import matmul
 from tuq.intervals.rules.elementary import MONOTONE
 
+matmul = propagate(jnp.matmul)
 TRUTH = {
     name: getattr(np, name, None) or getattr(special, name, None) for name in [*MONOTONE, "sin", "cos", "tan", "cosh"]
 }

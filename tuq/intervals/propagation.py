@@ -9,16 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Primitive
 
+from tuq.intervals.bounds import Bounds, is_bounds
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.interval import as_interval, as_operand, is_interval
 from tuq.intervals.jaxprs import compiled, forget_compiled, result_types
-from tuq.intervals.patterns.monotonicity import by_monotonicity
-from tuq.intervals.rules import control, indexing, ordering, pooling  # noqa: F401  Importing registers their rules.
 from tuq.intervals.rules.registry import RULES, Rule
+from tuq.intervals.slopes import by_monotonicity
 
 
 def propagate(f: Callable[..., Any]) -> Callable[..., Any]:
     """Turn ``f`` into a function of Intervals whose result contains f(x), in real arithmetic, for every x in them.
+
+    This is the natural interval extension (Moore, Interval Analysis, 1966): each operation of ``f`` is replaced by an
+    enclosure of its range, padded for rounding, so that F(X) ⊇ {f(x) : x ∈ X}.
 
     Any argument may be a pytree that holds Intervals, and every leaf of the result is an Interval. Python integers,
     Booleans, strings and functions reach ``f`` as they are. As under ``jit``, ``f`` must be pure: it is traced once for
@@ -35,7 +38,7 @@ def propagate(f: Callable[..., Any]) -> Callable[..., Any]:
         leaves, tree = jax.tree.flatten(_stacked((arguments, keywords)), is_leaf=is_interval)
         operands = [as_operand(leaf) if _is_numeric(leaf) else None for leaf in leaves]
         fixed = tuple(None if _is_numeric(leaf) else (type(leaf), leaf) for leaf in leaves)
-        return compiled(_enclosure, f)((tree, fixed), operands)
+        return compiled(_enclosure, f, static=1)((tree, fixed), operands)
 
     return enclosure
 
@@ -63,7 +66,7 @@ def register_rule(primitive: Primitive | str, rule: Callable[..., Any] | None = 
         shapes = [result.shape for result in result_types(equation)]
         if [box.shape if is_interval(box) else None for box in boxes] != shapes:
             raise ValueError(f"the rule for '{name}' must return Intervals of shapes {shapes}, but returned {results}")
-        return results
+        return jax.tree.map(lambda box: Bounds(box.lower, box.upper), results, is_leaf=is_interval)
 
     RULES[name] = Rule(checked)
     forget_compiled()
@@ -78,7 +81,7 @@ def _enclosure(f: Callable[..., Any], settings: tuple[Any, tuple[Any, ...]], ope
         arguments, keywords = tree.unflatten(leaves)
         return f(*arguments, **keywords)
 
-    return jax.tree.map(as_interval, enclose(call, operands, read=by_monotonicity), is_leaf=is_interval)
+    return jax.tree.map(as_interval, enclose(call, operands, read=by_monotonicity), is_leaf=is_bounds)
 
 
 def _is_numeric(leaf: Any) -> bool:
@@ -89,9 +92,8 @@ def _stacked(arguments: Any) -> Any:
     """Turn each list of Python numbers that holds a float into an array."""
 
     def is_numbers(value: Any) -> bool:
-        if not isinstance(value, list) or not all(isinstance(item, list | int | float) for item in value):
-            return False
-        leaves = jax.tree.leaves(value)
-        return all(isinstance(leaf, int | float) for leaf in leaves) and any(isinstance(leaf, float) for leaf in leaves)
+        items = jax.tree.leaves(value, is_leaf=lambda item: not isinstance(item, list))
+        numbers = isinstance(value, list) and all(isinstance(item, int | float) for item in items)
+        return numbers and any(isinstance(item, float) for item in items)
 
     return jax.tree.map(lambda value: np.asarray(value) if is_numbers(value) else value, arguments, is_leaf=is_numbers)

@@ -10,17 +10,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 
-def is_float(dtype: Any) -> bool:
+def is_float(dtype: DTypeLike) -> bool:
     """Whether ``dtype`` is a real floating-point type."""
     return jnp.issubdtype(dtype, jnp.floating)
 
 
 def working_dtype(*values: Any) -> np.dtype:
     """The type that bounds on ``values`` are held in: float32, or float64 where JAX would use that."""
-    dtype = jnp.result_type(*values, float)
-    return np.promote_types(np.float32, dtype if dtype == np.float64 else np.float32)
+    return np.dtype(np.float64 if jnp.result_type(*values, float) == np.float64 else np.float32)
+
+
+def widened(array: Any) -> Any:
+    """An array of half-precision numbers as float32, in which their bounds are worked out; any other as it is."""
+    return array.astype(np.float32) if is_float(array.dtype) and array.dtype.itemsize < 4 else array
 
 
 @jax.custom_jvp
@@ -43,8 +48,11 @@ def up(value: Array, error: Any = 1.0, nonpositive: Any = False) -> Array:
     return -down(-value, error, nonpositive)
 
 
-def accumulated(terms: int, dtype: Any) -> float:
-    """γₙ = (1 + eps/2)ⁿ − 1: the relative error of n roundings, and so of a sum of n terms in any order."""
+def accumulated(terms: int, dtype: DTypeLike) -> float:
+    """γₙ = (1 + eps/2)ⁿ − 1: the relative error of n roundings, and so of a sum of n terms in any order.
+
+    See Higham, Accuracy and Stability of Numerical Algorithms, 2002, chapter 3.
+    """
     return float(np.expm1(terms * float(jnp.finfo(dtype).eps) / 2))
 
 
@@ -53,7 +61,7 @@ def finite(value: Array) -> Array:
     return jnp.where(jnp.isfinite(value), value, 0)
 
 
-def extremes(dtype: Any) -> tuple[Any, Any]:
+def extremes(dtype: DTypeLike) -> tuple[Any, Any]:
     """The least and the greatest value of a floating-point, integer or Boolean type."""
     if is_float(dtype):
         return -np.inf, np.inf
@@ -78,7 +86,16 @@ def with_finite_slopes(function: Callable[..., Array]) -> Callable[..., Array]:
     return guarded
 
 
-def cast_toward(value: Any, dtype: Any, direction: float) -> Any:
+def outward(value: Any, dtype: DTypeLike | None = None) -> tuple[Any, Any]:
+    """Floats with lower ≤ ``value`` ≤ upper, which are equal where ``dtype`` holds it.
+
+    Every number enters a bound here, as the user gave it: JAX would round it to nearest, or wrap it around.
+    """
+    dtype = working_dtype(*jax.tree.leaves(value)) if dtype is None else dtype
+    return cast_toward(value, dtype, -np.inf), cast_toward(value, dtype, np.inf)
+
+
+def cast_toward(value: Any, dtype: DTypeLike, direction: float) -> Any:
     """``value`` as ``dtype``, rounded toward ``direction`` (±inf) where that type cannot hold it."""
     if isinstance(value, jax.Array):
         cast = value.astype(dtype)

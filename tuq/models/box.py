@@ -16,7 +16,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from tuq.core.pytrees import pytree
 from tuq.intervals.interval import Interval, between
-from tuq.intervals.product import matmul
 from tuq.models.layers import precise_product, wave
 
 _AMPLITUDE = 1.5  # The prior deviation of each group of features' contribution, in units of the noise.
@@ -73,9 +72,8 @@ class Box:
         return Box(axes, precise_product(moment, axes), jnp.asarray(deviations / math.sqrt(2 * size / math.pi)))
 
     def __call__(self, features: Float[Array, "rows features"]) -> Interval:
-        return matmul(
-            precise_product(features, self.axes), between(self.centre - self.radius, self.centre + self.radius)
-        )
+        weights = between(self.centre - self.radius, self.centre + self.radius)
+        return precise_product(features, self.axes) @ weights
 
     def leverage(self, features: Float[Array, "rows features"]) -> Float[Array, " rows"]:
         """The posterior variance of each row's output, in units of the noise's."""

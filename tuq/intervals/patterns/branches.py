@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from tuq.intervals.bounds import Bounds, as_bounds, clipped, is_bounds, meet
 from tuq.intervals.graph import Node
-from tuq.intervals.interval import Interval, as_interval, clipped, is_interval, meet
 from tuq.intervals.patterns.formulas import same_operands
 from tuq.intervals.rounding import extremes, is_float
 from tuq.intervals.rules.logic import select
@@ -15,9 +15,9 @@ from tuq.intervals.rules.registry import RULES, apply
 _DEPTH = 16  # How far back from a branch the tested value is looked for.
 
 
-def selected(node: Node) -> Interval | None:
+def selected(node: Node) -> Bounds | None:
     """Enclose a two-way selection on a comparison."""
-    if node.name != "select_n" or len(node.operands) != 3 or not is_interval(node.operands[0].value):
+    if node.name != "select_n" or len(node.operands) != 3 or not is_bounds(node.operands[0].value):
         return None
     which, *cases = node.operands
     test = which
@@ -32,12 +32,12 @@ def _facts(test: Node, holds: int) -> dict[Node, Any]:
     """What the outcome of a comparison says about it and its operands."""
     small, large = test.operands if (test.name in ("lt", "le")) == holds else test.operands[::-1]
     least, most = (jnp.array(end, small.value.dtype) for end in extremes(small.value.dtype))
-    floor, ceiling = as_interval(small.value).lower, as_interval(large.value).upper
+    floor, ceiling = as_bounds(small.value).lower, as_bounds(large.value).upper
     if not is_float(small.value.dtype) and (test.name in ("lt", "gt")) == holds:
         floor, ceiling = floor + (floor < most), ceiling - (ceiling > least)
     facts: dict[Node, Any] = {test: jnp.full(test.shape, bool(holds))}
     for node, lower, upper in ((small, least, ceiling), (large, floor, most)):
-        if is_interval(node.value) and node.shape == test.shape and node.constant is None:
+        if is_bounds(node.value) and node.shape == test.shape and node.constant is None:
             facts[node] = clipped(node.value, lower, upper)
     if small.name == "abs" and small in facts:
         facts[small.operands[0]] = clipped(small.operands[0].value, -facts[small].upper, facts[small].upper)
@@ -49,15 +49,15 @@ def _given(node: Node, facts: dict[Node, Any], depth: int) -> Any:
     if node in facts:
         return facts[node]
     in_place = (node.name in RULES and RULES[node.name].elementwise) or _spreads_scalar(node)
-    if node.equation is None or not (depth and in_place and is_interval(node.value)):
+    if node.equation is None or not (depth and in_place and is_bounds(node.value)):
         return node.value
     operands = [_given(operand, facts, depth - 1) for operand in node.operands]
     facts[node] = node.value
     if any(new is not old.value for new, old in zip(operands, node.operands, strict=True)):
         stand_ins = {old: Node(new) for old, new in zip(node.operands, operands, strict=True)}
         again = Node(apply(node.equation, operands)[0], node.equation, tuple(stand_ins[old] for old in node.operands))
-        value = same_operands(again) if is_interval(again.value) else None
-        value = as_interval(again.value if value is None else value)
+        value = same_operands(again) if is_bounds(again.value) else None
+        value = as_bounds(again.value if value is None else value)
         facts[node] = jax.tree.map(lambda end: end.astype(node.value.dtype), meet(value, node.value))
     return facts[node]
 

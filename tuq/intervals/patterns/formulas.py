@@ -14,89 +14,87 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, clipped, hull, meet
 from tuq.intervals.graph import Node
-from tuq.intervals.interval import Interval, as_interval, between, choose, clipped, hull, meet
 from tuq.intervals.jaxprs import walk
 from tuq.intervals.rounding import down, is_float, up, with_finite_slopes
 from tuq.intervals.rules.arithmetic import add, divide, multiply, reciprocal, square, subtract
 from tuq.intervals.rules.elementary import monotone
 from tuq.intervals.rules.logic import at_least
-from tuq.intervals.rules.sums import log_add_exp, total
+from tuq.intervals.rules.sums import log_add_exp, summed
 
 _ERROR = 8  # Of the functions below, in units of eps.
 _COMMUTATIVE = {"add", "mul", "max", "min", "eq"}
 
 
-def same_operands(node: Node) -> Interval | None:
+def same_operands(node: Node) -> Bounds | None:
     """Enclose an operation whose two operands are one value."""
     if len(node.operands) != 2 or node.operands[0] is not node.operands[1]:
         return None
-    x = as_interval(node.operands[0].value)
+    x = as_bounds(node.operands[0].value)
     if node.name == "mul":
         return square(x)
     if node.name == "sub":
-        return as_interval(jnp.where(x.lower != x.lower, x.lower, 0))
+        return as_bounds(jnp.where(x.lower != x.lower, x.lower, 0))
     if node.name in ("eq", "ne"):
-        return as_interval((x.lower != x.lower) ^ (node.name == "eq"))
+        return as_bounds((x.lower != x.lower) ^ (node.name == "eq"))
     if node.name == "dot_general" and is_float(x.dtype):
         (left, right), (batch, other_batch) = node.params["dimension_numbers"]
         if left == right and batch == other_batch == tuple(sorted(batch)) and len(left + batch) == len(x.shape):
-            return total(square(x), left)
+            return summed(square(x), left)
     return None
 
 
-def _valley(function: Callable[[Array], Array], bottom: float) -> Callable[..., Interval]:
+def _valley(function: Callable[[Array], Array], bottom: float) -> Callable[..., Bounds]:
     """The range of x · gate(x), which falls from zero at −inf to its least value at ``bottom`` and then rises."""
     evaluate = with_finite_slopes(function)
 
-    def at(x: Array) -> Interval:
+    def at(x: Array) -> Bounds:
         x = jnp.where(x < -1e3, -1e3, x)
         slack = lax.stop_gradient(jnp.clip(-x, 0, 1)) * (_ERROR * jnp.finfo(x.dtype).eps)
-        return between(down(evaluate(x), _ERROR, x >= 0) - slack, up(evaluate(x) + slack, _ERROR, x <= 0))
+        return Bounds(down(evaluate(x), _ERROR, x >= 0) - slack, up(evaluate(x) + slack, _ERROR, x <= 0))
 
     @jax.jit
-    def enclose(natural: Interval, x: Any) -> Interval:
-        x = as_interval(x)
+    def enclose(natural: Bounds, x: Value) -> Bounds:
+        x = as_bounds(x)
         ends = hull(at(x.lower), at(x.upper))
         least = jnp.where((x.lower <= bottom) & (bottom <= x.upper), at(jnp.array(bottom, x.dtype)).lower, ends.lower)
-        return between(least, jnp.where(x.upper <= 0, jnp.minimum(ends.upper, 0), ends.upper))
+        return Bounds(least, jnp.where(x.upper <= 0, jnp.minimum(ends.upper, 0), ends.upper))
 
     return enclose
 
 
-def _rising(function: Callable[[Array], Array]) -> Callable[..., Interval]:
+def _rising(function: Callable[[Array], Array]) -> Callable[..., Bounds]:
     """The range of a positive, increasing function."""
     evaluate = with_finite_slopes(function)
 
     @jax.jit
-    def enclose(natural: Interval, x: Any) -> Interval:
-        x = as_interval(x)
-        return between(down(evaluate(x.lower), _ERROR, x.lower == x.lower), up(evaluate(x.upper), _ERROR))
+    def enclose(natural: Bounds, x: Value) -> Bounds:
+        x = as_bounds(x)
+        return Bounds(down(evaluate(x.lower), _ERROR, x.lower == x.lower), up(evaluate(x.upper), _ERROR))
 
     return enclose
 
 
-def _share(natural: Interval, a: Any, b: Any) -> Interval:
+def _share(natural: Bounds, a: Value, b: Value) -> Bounds:
     """a / (a + b), also as 1 / (1 + b / a) and 1 − b / (a + b), in which ``a`` appears once."""
     one = jnp.ones((), natural.dtype)
     return meet(natural, reciprocal(add(one, divide(b, a))), subtract(one, divide(b, add(a, b))))
 
 
-def _saturating(size: Callable[[Interval, Any], Interval]) -> Callable[..., Interval]:
+def _saturating(size: Callable[[Bounds, Any], Bounds]) -> Callable[..., Bounds]:
     """The range of a function that is odd in ``a``, from its ``size`` for a ≥ 0, b > 0."""
 
-    def enclose(natural: Interval, a: Any, b: Any) -> Interval:
-        a = as_interval(a)
+    def enclose(natural: Bounds, a: Value, b: Value) -> Bounds:
+        a = as_bounds(a)
         right, left = (clipped(size(clipped(side, 0, jnp.inf), b), 0, 1) for side in (a, -a))
-        odd = between(
-            jnp.where(a.lower > 0, right.lower, -left.upper), jnp.where(a.upper < 0, -left.lower, right.upper)
-        )
-        return choose(as_interval(b).lower > 0, meet(odd, natural), natural)
+        odd = Bounds(jnp.where(a.lower > 0, right.lower, -left.upper), jnp.where(a.upper < 0, -left.lower, right.upper))
+        return choose(as_bounds(b).lower > 0, meet(odd, natural), natural)
 
     return enclose
 
 
-def _soft_sign(a: Interval, b: Any) -> Interval:
+def _soft_sign(a: Bounds, b: Value) -> Bounds:
     return choose(a.upper == 0, a, reciprocal(add(jnp.ones((), a.dtype), divide(b, a))))
 
 
@@ -108,7 +106,7 @@ def _tanh_gelu(x: Array) -> Array:
     return x * lax.logistic(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
 
 
-def _tanh_slope(natural: Interval, a: Any, t: Any) -> Interval:
+def _tanh_slope(natural: Bounds, a: Value, t: Value) -> Bounds:
     """a · (1 − t²), which JAX factors when it differentiates tanh."""
     return meet(natural, multiply(a, subtract(jnp.ones((), natural.dtype), square(t))))
 
@@ -119,7 +117,7 @@ def _softplus_slope(x: Array) -> Array:
     return jnp.exp(own - whole)
 
 
-_FORMULAS: list[tuple[Callable[..., Array], Callable[..., Interval]]] = [
+_FORMULAS: list[tuple[Callable[..., Array], Callable[..., Bounds]]] = [
     (lambda x: jax.nn.softplus(x), _softplus),
     (_softplus_slope, lambda natural, x: monotone["logistic"](x)),
     (lambda a, b: jnp.logaddexp(a, b), lambda natural, a, b: log_add_exp(a, b)),
@@ -149,7 +147,7 @@ class _Step(NamedTuple):
     operands: tuple[Any, ...]
 
 
-def known_formula(node: Node) -> Interval | None:
+def known_formula(node: Node) -> Bounds | None:
     """Enclose a node that ends one of the known formulas."""
     for template, variables, enclose in _templates().get(node.name, ()):
         bound = next(_matches(template, node, {}), None)
@@ -159,7 +157,7 @@ def known_formula(node: Node) -> Interval | None:
 
 
 @functools.cache
-def _templates() -> dict[str, list[tuple[_Step, list[str], Callable[..., Interval]]]]:
+def _templates() -> dict[str, list[tuple[_Step, list[str], Callable[..., Bounds]]]]:
     def step(equation: Any, operands: list[Any]) -> list[Any]:
         if equation.primitive.name in ("convert_element_type", "broadcast_in_dim"):
             return operands

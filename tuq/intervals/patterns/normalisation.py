@@ -4,13 +4,13 @@ import math
 
 import jax.numpy as jnp
 
+from tuq.intervals.bounds import Bounds, clipped
 from tuq.intervals.graph import Groups, Node, View
-from tuq.intervals.interval import Interval, clipped
 from tuq.intervals.rounding import is_float
 from tuq.intervals.rules.arithmetic import multiply
 
 
-def normalised(node: Node) -> Interval | None:
+def normalised(node: Node) -> Bounds | None:
     """Enclose z / √v, z · rsqrt(v) and z · (rsqrt(v) · scale), where v is at least a mean square of z."""
     if node.name not in ("mul", "div") or not is_float(node.value.dtype):
         return None
@@ -28,7 +28,7 @@ def normalised(node: Node) -> Interval | None:
     return None
 
 
-def _bounded(natural: Interval, z: View, root: View) -> Interval | None:
+def _bounded(natural: Bounds, z: View, root: View) -> Bounds | None:
     spread = _without_guard(root.operands[0])
     if z.name == "sub" and z.operands[1].node.constant == 0:  # Flax's RMS norm subtracts a mean of zero.
         z = z.operands[0]

@@ -6,20 +6,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, clipped, is_bounds, meet
 from tuq.intervals.graph import Groups, Node, View
-from tuq.intervals.interval import Interval, as_interval, between, choose, clipped, is_interval, meet
 from tuq.intervals.rounding import is_float
 from tuq.intervals.rules.elementary import monotone
 from tuq.intervals.softmax import log_softmax, logsumexp, softmax
 
 
-def shares(node: Node) -> Interval | None:
+def shares(node: Node) -> Bounds | None:
     """Enclose e / Σe, z − log Σ exp z, and log Σ exp(z − m) + m."""
-    pattern = {"div": _quotient, "sub": _log_quotient, "add": _log_total}.get(node.name)
+    pattern = {"div": _quotient, "sub": _log_quotient, "add": _log_sum}.get(node.name)
     return pattern(node, *View(node, node.shape).operands) if pattern and is_float(node.value.dtype) else None
 
 
-def _quotient(node: Node, part: View, whole: View) -> Interval | None:
+def _quotient(node: Node, part: View, whole: View) -> Bounds | None:
     found = whole.reduction("reduce_sum")
     if found is None:
         return None
@@ -34,7 +34,7 @@ def _quotient(node: Node, part: View, whole: View) -> Interval | None:
     return choose(positive.reshape(node.shape), meet(node.value, exact), node.value)
 
 
-def _log_quotient(node: Node, logits: View, normaliser: View) -> Interval | None:
+def _log_quotient(node: Node, logits: View, normaliser: View) -> Bounds | None:
     shift = None
     if normaliser.name == "add":
         normaliser, shift = normaliser.operands
@@ -54,25 +54,25 @@ def _log_quotient(node: Node, logits: View, normaliser: View) -> Interval | None
     )
 
 
-def _log_total(node: Node, logarithm: View, shift: View) -> Interval | None:
+def _log_sum(node: Node, logarithm: View, shift: View) -> Bounds | None:
     if shift.name == "log":
         logarithm, shift = shift, logarithm
-    summed = _logarithm_of(logarithm) if logarithm.name == "log" else logarithm
-    if summed is logarithm or summed.name != "reduce_sum" or not (summed.is_whole and shift.is_whole):
+    inner = _logarithm_of(logarithm) if logarithm.name == "log" else logarithm
+    if inner is logarithm or inner.name != "reduce_sum" or not (inner.is_whole and shift.is_whole):
         return None
-    operand = summed.node.operands[0]
+    operand = inner.node.operands[0]
     terms, mask = _unmasked(View(operand, operand.shape).peeled())
     if terms.name != "exp" or terms.operands[0].name != "sub":
         return None
     logits, inner_shift = terms.operands[0].operands
-    groups = Groups(operand.shape, tuple(summed.node.params["axes"]))
+    groups = Groups(operand.shape, tuple(inner.node.params["axes"]))
     kept = tuple(1 if axis in groups.axes else size for axis, size in enumerate(groups.shape))
     if not (logits.is_whole and inner_shift.same_as(View(shift.node, groups.shape, ((kept, groups.shape),)))):
         return None
     return _shaped(logsumexp(_masked(logits.node.value, mask, groups), groups.axes), node.shape)
 
 
-def extreme_of_group(node: Node) -> Interval | None:
+def extreme_of_group(node: Node) -> Bounds | None:
     """Enclose x == max x, and the count of such ties, which is at least one. The derivative of a maximum uses both."""
     if node.name == "reduce_sum" and node.operands[0].name == "convert_element_type":
         tie = _tie(node.operands[0].operands[0])
@@ -82,10 +82,10 @@ def extreme_of_group(node: Node) -> Interval | None:
         return None
     box, groups = tie
     possible = ~(box.upper < jnp.max(box.lower, groups.axes, keepdims=True))
-    return _shaped(between(possible & (jnp.sum(possible, groups.axes, keepdims=True) == 1), possible), node.shape)
+    return _shaped(Bounds(possible & (jnp.sum(possible, groups.axes, keepdims=True) == 1), possible), node.shape)
 
 
-def _tie(node: Node) -> tuple[Interval, Groups] | None:
+def _tie(node: Node) -> tuple[Bounds, Groups] | None:
     if node.name != "eq" or not is_float(node.operands[0].value.dtype):
         return None
     values, extreme = View(node, node.shape).operands
@@ -96,7 +96,7 @@ def _tie(node: Node) -> tuple[Interval, Groups] | None:
     return box if extreme.name == "reduce_max" else -box, found[1]
 
 
-def _over_groups(function: Callable[..., Interval], node: Node, logits: Any, mask: Any, groups: Groups) -> Interval:
+def _over_groups(function: Callable[..., Bounds], node: Node, logits: Value, mask: Any, groups: Groups) -> Bounds:
     result = _shaped(function(_masked(logits, mask, groups), groups.axes), node.shape)
     return result if mask is None else choose(mask.reshape(node.shape), result, node.value)
 
@@ -105,12 +105,12 @@ def _unmasked(terms: View) -> tuple[View, Any]:
     """The terms of a sum with ``where=``, and its mask."""
     if terms.name == "select_n" and terms.is_whole and len(terms.operands) == 3:
         mask, left_out, _ = terms.node.operands
-        if left_out.constant == 0 and not is_interval(mask.value):
+        if left_out.constant == 0 and not is_bounds(mask.value):
             return terms.operands[2], jnp.broadcast_to(mask.value, terms.node.shape)
     return terms, None
 
 
-def _masked(logits: Any, mask: Any, groups: Groups) -> Interval:
+def _masked(logits: Value, mask: Any, groups: Groups) -> Bounds:
     box = _shaped(logits, groups.shape)
     return box if mask is None else choose(mask.reshape(groups.shape), box, -jnp.inf)
 
@@ -127,5 +127,5 @@ def _logarithm_of(logarithm: View) -> View:
     return operand.operands[0] if operand.name == "abs" else operand
 
 
-def _shaped(value: Any, shape: tuple[int, ...]) -> Interval:
-    return jax.tree.map(lambda end: jnp.reshape(end, shape), as_interval(value))
+def _shaped(value: Any, shape: tuple[int, ...]) -> Bounds:
+    return jax.tree.map(lambda end: jnp.reshape(end, shape), as_bounds(value))

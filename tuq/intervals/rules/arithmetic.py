@@ -3,13 +3,12 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tuq.intervals.interval import Interval, as_interval, between, choose, clipped, everything, hull, is_interval
+from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, clipped, everything, hull, is_bounds
 from tuq.intervals.rounding import down, finite, is_float, up, with_finite_slopes
 from tuq.intervals.rules.registry import elementwise
 
@@ -22,50 +21,50 @@ _power = with_finite_slopes(jnp.power)
 
 
 @elementwise("add", "add_any")
-def add(a: Any, b: Any) -> Interval:
+def add(a: Value, b: Value) -> Bounds:
     """a + b."""
     if not is_float(a.dtype):
         return _integers(jnp.add, a, b)
-    a, b = as_interval(a), as_interval(b)
-    return between(down(a.lower + b.lower, 1, a.lower >= -b.lower), up(a.upper + b.upper, 1, a.upper <= -b.upper))
+    a, b = as_bounds(a), as_bounds(b)
+    return Bounds(down(a.lower + b.lower, 1, a.lower >= -b.lower), up(a.upper + b.upper, 1, a.upper <= -b.upper))
 
 
 @elementwise("sub")
-def subtract(a: Any, b: Any) -> Interval:
+def subtract(a: Value, b: Value) -> Bounds:
     """a − b."""
     return add(a, -b) if is_float(a.dtype) else _integers(jnp.subtract, a, b)
 
 
 @elementwise("neg", exact=True)
-def _negate(a: Interval) -> Interval:
+def _negate(a: Bounds) -> Bounds:
     return -a if is_float(a.dtype) else _integers(jnp.negative, a)
 
 
 @elementwise("mul")
-def multiply(a: Any, b: Any) -> Interval:
+def multiply(a: Value, b: Value) -> Bounds:
     """a · b, for operands that vary independently."""
     if not is_float(a.dtype):
         return _integers(jnp.multiply, a, b)
-    span, a, b = _corners(_times, a, b), as_interval(a), as_interval(b)
+    span, a, b = _corners(_times, a, b), as_bounds(a), as_bounds(b)
     negative = ((a.lower < 0) & (b.upper > 0)) | ((a.upper > 0) & (b.lower < 0))
     positive = ((a.lower < 0) & (b.lower < 0)) | ((a.upper > 0) & (b.upper > 0))
-    return between(down(span.lower, 1, ~negative & (span.lower >= 0)), up(span.upper, 1, ~positive & (span.upper <= 0)))
+    return Bounds(down(span.lower, 1, ~negative & (span.lower >= 0)), up(span.upper, 1, ~positive & (span.upper <= 0)))
 
 
 @jax.jit
-def reciprocal(a: Any) -> Interval:
+def reciprocal(a: Value) -> Bounds:
     """1 / a: a half-line where an end is zero, and the whole line where zero is inside."""
-    a = as_interval(a)
+    a = as_bounds(a)
     lower = down(_inverse(a.upper), _DIVISION_ERROR, a.upper > 0)
     upper = up(_inverse(a.lower), _DIVISION_ERROR, a.lower < 0)
     across = (a.lower < 0) & (a.upper > 0)
-    return between(
+    return Bounds(
         jnp.where(across | (a.upper == 0), -jnp.inf, lower), jnp.where(across | (a.lower == 0), jnp.inf, upper)
     )
 
 
 @elementwise("div")
-def divide(a: Any, b: Any) -> Interval:
+def divide(a: Value, b: Value) -> Bounds:
     """a / b, rounded toward zero for integers."""
     if is_float(a.dtype):
         return multiply(a, reciprocal(b))
@@ -74,11 +73,11 @@ def divide(a: Any, b: Any) -> Interval:
 
 
 @elementwise("rem", exact=True)
-def _remainder(a: Any, b: Any) -> Interval:
-    a, b = as_interval(a), absolute(b)
+def _remainder(a: Value, b: Value) -> Bounds:
+    a, b = as_bounds(a), absolute(b)
     reach = b.upper if is_float(a.dtype) else b.upper - 1
     least = jnp.where(a.lower < 0, jnp.maximum(a.lower, -reach), 0)
-    anywhere = between(least, jnp.where(a.upper > 0, jnp.minimum(a.upper, reach), 0))
+    anywhere = Bounds(least, jnp.where(a.upper > 0, jnp.minimum(a.upper, reach), 0))
     quotient = jax.tree.map(jnp.trunc, divide(a, b))
     one_period = (quotient.lower == quotient.upper) & (b.lower > 0)
     within = clipped(subtract(a, multiply(quotient, b)), anywhere.lower, anywhere.upper)
@@ -86,54 +85,54 @@ def _remainder(a: Any, b: Any) -> Interval:
 
 
 @elementwise("abs", exact=True)
-def absolute(a: Any) -> Interval:
+def absolute(a: Value) -> Bounds:
     """|a|."""
-    a = as_interval(a)
+    a = as_bounds(a)
     nearest = jnp.where(a.lower >= 0, a.lower, jnp.where(a.upper > 0, 0, -a.upper))
-    return between(jnp.abs(nearest), jnp.maximum(jnp.abs(a.lower), jnp.abs(a.upper)))
+    return Bounds(jnp.abs(nearest), jnp.maximum(jnp.abs(a.lower), jnp.abs(a.upper)))
 
 
 @elementwise("integer_pow", parameters=["y"])
-def integer_power(a: Any, y: int) -> Interval:
+def integer_power(a: Value, y: int) -> Bounds:
     """a to the power of a fixed integer."""
     if y < 0:
         return reciprocal(integer_power(a, y=-y))
-    a = as_interval(a) if y % 2 else absolute(a)
+    a = as_bounds(a) if y % 2 else absolute(a)
     if not is_float(a.dtype):
         return _integers(lambda end: end**y, a)
     power = with_finite_slopes(lambda end: end**y)
-    return between(down(power(a.lower), y, a.lower >= 0), up(power(a.upper), y, a.upper <= 0))
+    return Bounds(down(power(a.lower), y, a.lower >= 0), up(power(a.upper), y, a.upper <= 0))
 
 
 @elementwise("square")
-def square(a: Any) -> Interval:
+def square(a: Value) -> Bounds:
     """a · a."""
     return integer_power(a, y=2)
 
 
 @elementwise("pow")
-def _real_power(base: Any, exponent: Any) -> Interval:
+def _real_power(base: Value, exponent: Value) -> Bounds:
     """A negative base counts only where the exponent can be an integer."""
-    base, exponent = as_interval(base), jax.tree.map(lambda end: end.astype(base.dtype), exponent)
+    base, exponent = as_bounds(base), jax.tree.map(lambda end: end.astype(base.dtype), exponent)
 
-    def of_positive_part(part: Interval) -> Interval:
+    def of_positive_part(part: Bounds) -> Bounds:
         span = _corners(_power, absolute(clipped(part, 0, jnp.inf)), exponent)
-        return between(down(span.lower, _POWER_ERROR, span.lower >= 0), up(span.upper, _POWER_ERROR))
+        return Bounds(down(span.lower, _POWER_ERROR, span.lower >= 0), up(span.upper, _POWER_ERROR))
 
     right, size = of_positive_part(base), of_positive_part(-base)
-    first, last = jnp.ceil(as_interval(exponent).lower), jnp.floor(as_interval(exponent).upper)
+    first, last = jnp.ceil(as_bounds(exponent).lower), jnp.floor(as_bounds(exponent).upper)
     left = choose((first < last) | jnp.isinf(first), hull(size, -size), choose(first % 2 == 0, size, -size))
     left = choose(first <= last, left, choose(base.upper < 0, jnp.nan, right))
     return choose(base.lower >= 0, right, choose(base.upper < 0, left, hull(left, right)))
 
 
-def _corners(function: Callable[..., Array], *operands: Any) -> Interval:
+def _corners(function: Callable[..., Array], *operands: Value) -> Bounds:
     """The range of a function that is monotone in each operand when the others are held."""
-    ends = [(operand.lower, operand.upper) if is_interval(operand) else (operand,) for operand in operands]
+    ends = [(operand.lower, operand.upper) if is_bounds(operand) else (operand,) for operand in operands]
     return hull(*itertools.starmap(function, itertools.product(*ends)))
 
 
-def _integers(function: Callable[..., Array], *operands: Any) -> Interval:
+def _integers(function: Callable[..., Array], *operands: Value) -> Bounds:
     """``_corners`` for integers, which may be anything at all once they wrap around."""
     span = _corners(function, *operands)
     real = _corners(function, *jax.tree.map(functools.partial(jnp.asarray, dtype=jnp.float32), operands))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tuq.core.fusion import stored
-from tuq.intervals.interval import Interval, as_interval, between, choose, clipped, everything, hull
+from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, clipped, everything, hull
 from tuq.intervals.rounding import down, finite, up, with_finite_slopes
 from tuq.intervals.rules.arithmetic import absolute
 from tuq.intervals.rules.registry import elementwise
@@ -62,18 +62,18 @@ MONOTONE = {
 }
 
 
-def _monotone(function: Callable[[Array], Array], shape: Monotone) -> Callable[[Any], Interval]:
+def _monotone(function: Callable[[Array], Array], shape: Monotone) -> Callable[[Any], Bounds]:
     """The range over the part of a box that lies in the domain, and NaN where none does."""
     evaluate = with_finite_slopes(function)
 
-    def enclose(x: Any) -> Interval:
-        x = as_interval(x)
+    def enclose(x: Value) -> Bounds:
+        x = as_bounds(x)
         inside = x if shape.domain == _LINE else clipped(x, *shape.domain)
         inside = absolute(inside) if shape.domain == _POSITIVE else inside  # rsqrt(−0) is −inf.
         least, most = (inside.upper, inside.lower) if shape.decreasing else (inside.lower, inside.upper)
         lower = down(evaluate(least), shape.error(least), shape.root is not None and least >= shape.root)
         upper = up(evaluate(most), shape.error(most), shape.root is not None and most <= shape.root)
-        result = between(lower, upper) if shape.image == _LINE else clipped(between(lower, upper), *shape.image)
+        result = Bounds(lower, upper) if shape.image == _LINE else clipped(Bounds(lower, upper), *shape.image)
         if shape.domain == _LINE:
             return result
         return choose((x.upper < shape.domain[0]) | (x.lower > shape.domain[1]), jnp.nan, result)
@@ -85,64 +85,64 @@ monotone = {name: elementwise(name)(_monotone(getattr(lax, name), shape)) for na
 
 
 @elementwise("cosh")
-def _cosh(x: Any) -> Interval:
+def _cosh(x: Value) -> Bounds:
     return _monotone(lax.cosh, Monotone(image=(1, math.inf), error=_growing))(absolute(x))
 
 
-def _passes(x: Interval, phase: float, period: float) -> Array:
+def _passes(x: Bounds, phase: float, period: float) -> Array:
     """Whether ``x`` may hold a point (k + phase) · period for an integer k."""
     first, last = down(down(x.lower / period, 3) - phase), up(up(x.upper / period, 3) - phase)
     return jnp.ceil(first) <= last
 
 
-def _wave(function: Callable[[Array], Array], crest: float) -> Callable[[Any], Interval]:
-    def enclose(x: Any) -> Interval:
-        x = as_interval(x)
+def _periodic(function: Callable[[Array], Array], crest: float) -> Callable[[Any], Bounds]:
+    def enclose(x: Value) -> Bounds:
+        x = as_bounds(x)
         span = hull(*(stored(function(jnp.where(jnp.isinf(end), 0, end))) for end in (x.lower, x.upper)))
         lower = jnp.where(_passes(x, crest + 0.5, math.tau), -1, down(span.lower, _ERROR, span.lower >= 0))
         upper = jnp.where(_passes(x, crest, math.tau), 1, up(span.upper, _ERROR, span.upper <= 0))
-        return clipped(between(lower, upper), -1, 1)
+        return clipped(Bounds(lower, upper), -1, 1)
 
     return enclose
 
 
-elementwise("sin")(_wave(lax.sin, 0.25))
-elementwise("cos")(_wave(lax.cos, 0))
+elementwise("sin")(_periodic(lax.sin, 0.25))
+elementwise("cos")(_periodic(lax.cos, 0))
 
 
 @elementwise("tan")
-def _tan(x: Any) -> Interval:
-    return choose(_passes(as_interval(x), 0.5, math.pi), everything(x), _monotone(lax.tan, Monotone())(x))
+def _tan(x: Value) -> Bounds:
+    return choose(_passes(as_bounds(x), 0.5, math.pi), everything(x), _monotone(lax.tan, Monotone())(x))
 
 
 @elementwise("atan2")
-def _atan2(y: Any, x: Any) -> Interval:
-    y, x, angle = as_interval(y), as_interval(x), with_finite_slopes(jnp.arctan2)
+def _atan2(y: Value, x: Value) -> Bounds:
+    y, x, angle = as_bounds(y), as_bounds(x), with_finite_slopes(jnp.arctan2)
     span = hull(*(angle(rise, run) for rise in (y.lower, y.upper) for run in (x.lower, x.upper)))
     on_cut = (x.lower <= 0) & (y.lower <= 0) & (y.upper >= 0)
-    span = choose(on_cut, between(-math.pi, math.pi), span)
-    return between(down(span.lower, _ERROR), up(span.upper, _ERROR))
+    span = choose(on_cut, Bounds(-math.pi, math.pi), span)
+    return Bounds(down(span.lower, _ERROR), up(span.upper, _ERROR))
 
 
-def _gamma_padded(x: Interval, span: Interval) -> Interval:
+def _gamma_padded(x: Bounds, span: Bounds) -> Bounds:
     """Pad a value of log Γ or its derivative. Left of zero, among the poles, it may be anything."""
     slack = _GAMMA_ERROR * jnp.finfo(x.dtype).eps
-    padded = between(down(span.lower, _GAMMA_ERROR) - slack, up(span.upper, _GAMMA_ERROR) + slack)
+    padded = Bounds(down(span.lower, _GAMMA_ERROR) - slack, up(span.upper, _GAMMA_ERROR) + slack)
     return choose(x.lower < 0, everything(x), padded)
 
 
 @elementwise("lgamma")
-def _log_gamma(x: Any) -> Interval:
-    x, log_gamma = as_interval(x), with_finite_slopes(lax.lgamma)
+def _log_gamma(x: Value) -> Bounds:
+    x, log_gamma = as_bounds(x), with_finite_slopes(lax.lgamma)
     lowest = log_gamma(jnp.clip(_GAMMA_VALLEY, x.lower, x.upper))
-    return _gamma_padded(x, between(lowest, jnp.maximum(log_gamma(x.lower), log_gamma(x.upper))))
+    return _gamma_padded(x, Bounds(lowest, jnp.maximum(log_gamma(x.lower), log_gamma(x.upper))))
 
 
 @elementwise("digamma")
-def _digamma(x: Any) -> Interval:
+def _digamma(x: Value) -> Bounds:
     def digamma(end: Array) -> Array:
         inner = with_finite_slopes(lax.digamma)(finite(end))
         return jnp.where(end == 0, -jnp.inf, jnp.where(jnp.isfinite(end), inner, end))
 
-    x = as_interval(x)
-    return _gamma_padded(x, between(digamma(x.lower), digamma(x.upper)))
+    x = as_bounds(x)
+    return _gamma_padded(x, Bounds(digamma(x.lower), digamma(x.upper)))

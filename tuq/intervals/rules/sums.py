@@ -1,4 +1,4 @@
-"""Sums and products of many terms: reductions, running totals, matrix products and convolutions."""
+"""Sums and products of many terms: reductions, running sums, pooling, matrix products and convolutions."""
 
 import functools
 import math
@@ -10,23 +10,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from tuq.intervals.interval import Interval, as_interval, between, is_interval
-from tuq.intervals.jaxprs import result_types
-from tuq.intervals.product import bilinear
-from tuq.intervals.rounding import accumulated, cast_toward, is_float, working_dtype
+from tuq.core.fusion import stored
+from tuq.intervals.bounds import Bounds, Value, as_bounds, is_bounds
+from tuq.intervals.jaxprs import is_dilated, result_types, window_elements
+from tuq.intervals.rounding import accumulated, cast_toward, down, extremes, finite, is_float, up, working_dtype
 from tuq.intervals.rules.arithmetic import add, multiply
-from tuq.intervals.rules.registry import rule
-from tuq.intervals.rules.structure import on_both_ends
+from tuq.intervals.rules.registry import on_both_ends, rule
 from tuq.intervals.softmax import logsumexp
 
 _BLOCK = 256  # Longer sums go in stages, so that their padding grows with the logarithm of their length.
+_SMALL_WINDOW = 9  # Up to this size a window is combined slice by slice, which fuses with the steps around it.
+_SPARE_ROUNDINGS = 8  # Those of the few operations around a matrix product.
 
 
 @functools.partial(jax.jit, static_argnames="terms")
-def as_terms(box: Any, terms: int) -> Interval:
+def as_terms(box: Value, terms: int) -> Bounds:
     """Widen ``box`` so that the rounded sums of up to ``terms`` of its ends are still bounds."""
     if not is_float(box.dtype):
-        return as_interval(box)
+        return as_bounds(box)
     limits, gamma = jnp.finfo(box.dtype), accumulated(terms + 3, box.dtype)
     growth = 1 / (1 - gamma) if gamma < 1 else float(limits.max)
 
@@ -35,16 +36,16 @@ def as_terms(box: Any, terms: int) -> Interval:
         shrunk = jnp.minimum(end / (1 + gamma), limits.max / (terms + 1) / (1 + gamma))
         return jnp.where(end < 0, end * growth - terms * limits.tiny, shrunk)
 
-    box = as_interval(box)
-    return between(below(box.lower), -below(-box.upper))
+    box = as_bounds(box)
+    return Bounds(below(box.lower), -below(-box.upper))
 
 
-def total(box: Any, axes: Sequence[int]) -> Interval:
+def summed(box: Value, axes: Sequence[int]) -> Bounds:
     """The sum over ``axes``."""
     terms = math.prod(box.shape[axis] for axis in axes)
     if terms > _BLOCK:
         blocks = jax.tree.map(lambda end: _in_blocks(_gathered(end, axes), _BLOCK, 0), box)
-        return total(total(blocks, [-1]), [-1])
+        return summed(summed(blocks, [-1]), [-1])
     return jax.tree.map(lambda end: jnp.sum(end, tuple(axes), end.dtype), as_terms(box, terms))
 
 
@@ -59,27 +60,14 @@ def _in_blocks(array: Array, size: int, filler: int) -> Array:
     return padded.reshape(*array.shape[:-1], padded.shape[-1] // size, size)
 
 
-def exact_on_integers(enclose: Callable[..., Any]) -> Callable[..., Any]:
-    """Integer arrays need no bounds."""
-
-    def run(equation: JaxprEqn, *operands: Any) -> Any:
-        if is_float(result_types(equation)[0].dtype) or any(map(is_interval, operands)):
-            return enclose(equation, *operands)
-        return equation.primitive.bind(*operands, **equation.params)
-
-    return run
-
-
 @rule("reduce_sum")
-@exact_on_integers
-def _sum(equation: JaxprEqn, box: Any) -> Interval:
-    return total(box, equation.params["axes"])
+def _sum(equation: JaxprEqn, box: Value) -> Bounds:
+    return summed(box, equation.params["axes"])
 
 
 @rule("reduce_prod")
-@exact_on_integers
-def _product(equation: JaxprEqn, box: Any) -> Interval:
-    factors = jax.tree.map(lambda end: _gathered(end, equation.params["axes"]), as_interval(box))
+def _product(equation: JaxprEqn, box: Value) -> Bounds:
+    factors = jax.tree.map(lambda end: _gathered(end, equation.params["axes"]), as_bounds(box))
     while factors.shape[-1] > 1:
         pairs = jax.tree.map(lambda end: _in_blocks(end, 2, 1), factors)
         factors = multiply(pairs[..., 0], pairs[..., 1])
@@ -87,40 +75,77 @@ def _product(equation: JaxprEqn, box: Any) -> Interval:
 
 
 @jax.jit
-def log_add_exp(a: Any, b: Any) -> Interval:
+def log_add_exp(a: Value, b: Value) -> Bounds:
     """log(exp a + exp b)."""
-    pairs = jax.tree.map(lambda *ends: jnp.stack(jnp.broadcast_arrays(*ends)), as_interval(a), as_interval(b))
+    pairs = jax.tree.map(lambda *ends: jnp.stack(jnp.broadcast_arrays(*ends)), as_bounds(a), as_bounds(b))
     return logsumexp(pairs, 0)[0]
 
 
 @rule("cumsum", "cumprod", "cumlogsumexp")
-@exact_on_integers
-def _running(equation: JaxprEqn, box: Any) -> Interval:
+def _running(equation: JaxprEqn, box: Value) -> Bounds:
     name, axis, reverse = equation.primitive.name, equation.params["axis"], equation.params["reverse"]
     if name == "cumsum" and box.shape[axis] <= _BLOCK:
         return on_both_ends(equation, as_terms(box, box.shape[axis]))
     combine: Any = {"cumsum": add, "cumprod": multiply, "cumlogsumexp": log_add_exp}[name]
-    return lax.associative_scan(combine, as_interval(box), reverse, axis)
+    return lax.associative_scan(combine, as_bounds(box), reverse, axis)
+
+
+@rule("reduce_window_max", "reduce_window_min", exact=True)
+@rule("reduce_window_sum")
+def _pool(equation: JaxprEqn, box: Value) -> Bounds:
+    size, (least, most) = math.prod(equation.params["window_dimensions"]), extremes(box.dtype)
+    kind = equation.primitive.name.removeprefix("reduce_window_")
+    combine, filler = {"sum": (jnp.add, 0), "max": (jnp.maximum, least), "min": (jnp.minimum, most)}[kind]
+    box = as_terms(box, size) if kind == "sum" else box
+    if size > _SMALL_WINDOW or is_dilated(equation.params) or not result_types(equation)[0].size:
+        return on_both_ends(equation, box)
+    return jax.tree.map(lambda x: stored(functools.reduce(combine, window_elements(x, equation.params, filler))), box)
 
 
 @rule("dot_general", "conv_general_dilated")
-@exact_on_integers
-def _bilinear(equation: JaxprEqn, a: Any, b: Any) -> Interval:
+def _matrix_product(equation: JaxprEqn, a: Value, b: Value) -> Bounds:
     name, layout = equation.primitive.name, equation.params["dimension_numbers"]
     result = result_types(equation)[0]
-    summed = layout[0][1] if name == "dot_general" else layout.rhs_spec[1:]
+    inner = layout[0][1] if name == "dot_general" else layout.rhs_spec[1:]
     dtype = working_dtype(result.dtype, a.dtype, b.dtype)
     exact = {**equation.params, "precision": (lax.Precision.HIGHEST,) * 2, "preferred_element_type": dtype}
 
     def real(operand: Any) -> Any:
         if is_float(operand.dtype):
             return jax.tree.map(lambda end: end.astype(dtype), operand)
-        box = as_interval(operand)
-        return between(cast_toward(box.lower, dtype, -jnp.inf), cast_toward(box.upper, dtype, jnp.inf))
+        box = as_bounds(operand)
+        return Bounds(cast_toward(box.lower, dtype, -jnp.inf), cast_toward(box.upper, dtype, jnp.inf))
 
     product = functools.partial(equation.primitive.bind, **exact)
-    box = bilinear(product, real(a), real(b), math.prod(b.shape[axis] for axis in summed))
+    box = _bilinear(product, real(a), real(b), math.prod(b.shape[axis] for axis in inner))
     if is_float(result.dtype):
         return box
-    whole = between(jnp.ceil(box.lower), jnp.floor(box.upper))
+    whole = Bounds(jnp.ceil(box.lower), jnp.floor(box.upper))
     return jax.tree.map(lambda end: (end > 0 if result.dtype == bool else end).astype(result.dtype), whole)
+
+
+def _bilinear(product: Callable[[Array, Array], Array], a: Value, b: Value, terms: int) -> Bounds:
+    """Enclose ``product(a, b)``, each element of which is a sum of at most ``terms`` products aᵢ·bⱼ.
+
+    With midpoints m and radii r, the result has midpoint mₐ·m_b and radius (rₐ + γ|mₐ|)·|m_b| + (|mₐ| + rₐ)·r_b, where
+    γ bounds the rounding of the midpoint. That is two products if either side is an array, and three otherwise
+    (Rump, Fast and parallel interval arithmetic, 1999).
+    """
+    if is_bounds(b) and not is_bounds(a):
+        return _bilinear(lambda b, a: product(a, b), b, a, terms)
+    limits, gamma = jnp.finfo(a.dtype), accumulated(terms + _SPARE_ROUNDINGS, a.dtype)
+    floor = limits.tiny / limits.eps  # Covers flushed factors, and keeps 0 · inf out of the radius.
+
+    middle_a, radius_a = _midpoint_radius(as_bounds(a))
+    middle_b, radius_b = _midpoint_radius(b) if is_bounds(b) else (b, None)
+    middle = product(middle_a, middle_b)
+    radius = product(radius_a + gamma * jnp.abs(middle_a) + floor, jnp.abs(middle_b) + floor)
+    if radius_b is not None:
+        radius += product(jnp.abs(middle_a) + radius_a + floor, radius_b + floor)
+    radius = radius * (1 + 2 * gamma) + jnp.where(jnp.isfinite(middle), 8 * terms * limits.tiny, jnp.inf)
+    return Bounds(down(finite(middle) - radius), up(finite(middle) + radius))
+
+
+def _midpoint_radius(box: Bounds) -> tuple[Array, Array]:
+    middle = finite(box.lower * 0.5 + box.upper * 0.5)
+    return middle, jnp.maximum(middle - box.lower, box.upper - middle)
