@@ -124,6 +124,9 @@ def test_bounds_on_a_mean_and_on_logits(run):
     results = run("--kind", "logit-bounds", "--axes", "pair", "rows", saved=[[-1, 1], [1, 2]])
     least = entropy(softmax([[0, 1], [0, 2]], -1), axis=-1)
     assert_parts(results, least, np.array([np.log(2), least[0]]) - least)
+    ends = softmax([[[0, -1], [0, 1]], [[0, 1], [0, 2]]], -1)[..., 1]
+    results = run("--kind", "probability-bounds", "--axes", "pair", "rows", saved=ends)
+    assert_parts(results, least, np.array([np.log(2), least[0]]) - least)
 
 
 @pytest.mark.parametrize(

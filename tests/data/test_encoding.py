@@ -69,6 +69,26 @@ def test_a_column_never_stands_in_for_its_twin():
         encoding.features(table(a=[1]))
 
 
+@pytest.mark.parametrize(("words", "kind"), [(10, "number"), (11, "category")])
+def test_a_tenth_of_words_leaves_a_column_numbers(words, kind):
+    cells = ["more"] * words + [str(row % 5) for row in range(100 - words)]
+    assert learn_encoding(table(x=cells, y=np.linspace(0, 1, 100)), "y").columns[0].kind == kind
+
+
+def test_the_most_common_labels_get_the_features():
+    common, rare = [f"c{number:03}" for number in range(100)], [f"b{number}" for number in range(10)]
+    encoding = learn_encoding(table(x=rare + common * 3, y=np.linspace(0, 1, 310)), "y")
+    assert encoding.columns[0].categories == common
+
+
+@pytest.mark.parametrize(
+    ("first", "used"), [(np.arange(50) * 7919 % 1009 + 10**6, False), (np.arange(50) + 10**6, True)]
+)
+def test_long_codes_in_an_unnamed_first_column_are_ids_unless_they_rise(first, used):
+    data = table(**{"1": first, "2": np.linspace(0, 1, 50), "3": np.linspace(1, 2, 50)})
+    assert ("1" in learn_encoding(data, 3).feature_names) == used
+
+
 def test_drop_and_keep(messy):
     encoding = learn_encoding(messy, "y", drop=["Colour", "weight", "day"], keep=["user_id"])
     assert encoding.feature_names == ["user_id", "stamp"]

@@ -53,6 +53,10 @@ def test_what_is_passed_over_is_said(read):
     assert [part in " ".join(notes) for part in ("'Animals'", "1 empty row", "'twenty' in data row 2")] == [True] * 3
 
 
+def test_a_last_row_stays_if_its_label_is_one_of_the_columns(read):
+    assert read("eclipse,y\ntotal,1\npartial,2\ntotal,3\n").frame.y.tolist() == [1, 2, 3]
+
+
 def test_a_row_of_missing_marks_is_a_row(read):
     assert len(read(CLEAN + "NA,NA,NA\n").frame) == 5
 

@@ -16,8 +16,9 @@ READERS = {
 }
 
 
-@pytest.mark.parametrize("suffix", READERS)
-def test_each_format_keeps_labels_and_numbers(suffix, tmp_path):
+@pytest.mark.parametrize(("suffix", "long"), [*((suffix, 3) for suffix in READERS), ("csv", 2), ("tsv", 2)])
+def test_each_format_keeps_labels_and_numbers(suffix, long, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuq.data.writing._LONG", long)
     write_results(RESULTS, tmp_path / f"out.{suffix}")
     found = READERS[suffix](tmp_path / f"out.{suffix}")
     assert found.prediction.tolist() == ["'=1+1" if suffix.endswith("sv") else "=1+1", *LABELS[1:]]

@@ -6,7 +6,12 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, Protocol, runtime_checkable
+
+
+@runtime_checkable
+class _NamedTuple(Protocol):
+    def _asdict(self) -> dict[str, object]: ...
 
 
 @contextlib.contextmanager
@@ -53,12 +58,14 @@ def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None]
             raise ValueError(f"{output} is an input, and an output never overwrites one: choose another --out")
 
 
-def json_bytes(value: Any) -> bytes:
+def json_bytes(value: object) -> bytes:
     """Strict JSON, with null for any number that is not finite."""
 
-    def plain(item: Any) -> Any:
-        if isinstance(item, dict) or hasattr(item, "_asdict"):
-            return {key: plain(part) for key, part in (item if isinstance(item, dict) else item._asdict()).items()}
+    def plain(item: object) -> object:
+        if isinstance(item, _NamedTuple):
+            return plain(item._asdict())
+        if isinstance(item, dict):
+            return {key: plain(part) for key, part in item.items()}
         if isinstance(item, list | tuple):
             return list(map(plain, item))
         return None if isinstance(item, float) and not math.isfinite(item) else item
@@ -66,7 +73,7 @@ def json_bytes(value: Any) -> bytes:
     return (json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n").encode()
 
 
-def require_format(path: Path, found: Any, known: int) -> None:
+def require_format(path: Path, found: object, known: int) -> None:
     """Raise unless this version of tuq can read format ``found``."""
     if not isinstance(found, int):
         raise ValueError(f"{path} has no format version, so tuq did not write it")
