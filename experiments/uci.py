@@ -3,5 +3,16 @@
 import sys
 
 from tuq.cli.main import main
+from tuq.datasets.source import Source
+from tuq.experiments.uci import Settings
 
-sys.exit(main(["uci", *sys.argv[1:]]))
+settings = Settings(
+    data=Source(embedded=("diabetes", "wave")),  # Or Source("folder/of/tables").
+    models=("ensemble", "bnn", "inn", "contnn"),
+    splits=None,  # All 20.
+    seed=0,
+    out="results/uci",
+)
+
+if __name__ == "__main__":
+    sys.exit(main(["uci", *sys.argv[1:]], settings))

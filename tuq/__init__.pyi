@@ -1,5 +1,6 @@
 from .datasets.dataset import Dataset as Dataset
 from .datasets.problem import Problem as Problem
+from .experiments.dependency import dependency_report as dependency_report
 from .intervals.interval import Interval as Interval
 from .intervals.propagation import propagate as propagate
 from .intervals.propagation import register_rule as register_rule
@@ -28,7 +29,6 @@ from .models.rsnn import rsnn as rsnn
 from .models.tasks import Classification as Classification
 from .models.tasks import Regression as Regression
 from .models.training import Training as Training
-from .report.dependency import dependency_report as dependency_report
 from .saving.model_file import load as load
 from .saving.model_file import save as save
 from .sets.contamination import Contamination as Contamination
@@ -43,4 +43,4 @@ from .sets.random_set import RandomSet as RandomSet
 from .sets.solver import projected_gradient as projected_gradient
 from .sweeps.dependence import dependence as dependence
 from .sweeps.grid import Grid as Grid
-from .sweeps.running import sweep as sweep
+from .sweeps.sweep import sweep as sweep

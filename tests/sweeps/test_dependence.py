@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 import tuq
-from tuq.sweeps.cell import Scores
 from tuq.sweeps.dependence import leak, seed_margin
+from tuq.sweeps.sweep import Scores
 
 NOISE, REMOVED, _ = np.meshgrid(np.arange(4.0), np.arange(3.0), np.arange(6), indexing="ij")
 

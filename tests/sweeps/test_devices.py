@@ -14,14 +14,13 @@ from jax.extend.core import jaxprs_in_params
 
 import tuq
 from tuq.models.registry import build
-from tuq.sweeps import workload
-from tuq.sweeps.running import grid_runner
 from tuq.sweeps.store import Store
+from tuq.sweeps.sweep import grid_runner
 
 SCRIPT = """
 import argparse, pathlib, jax, numpy as np, tuq
 from tuq.cli.runtime import add_hosts, join_hosts
-from tuq.sweeps.resuming import stored_sweep
+from tuq.experiments.dependency import Settings, stored_sweep
 
 parser = argparse.ArgumentParser()
 parser.add_argument("out", type=pathlib.Path)
@@ -32,7 +31,7 @@ x = np.random.default_rng(0).normal(size=(200, 2))
 data = tuq.Dataset("plane", "y", tuq.Regression(), x, x.sum(1))
 # Long training can magnify rounding, which differs between one device and several.
 models = {"ensemble": tuq.ensemble(data.task, 2, backbone=tuq.MLP((8,)), training=tuq.Training(steps=100))}
-stored_sweep(data, models, tuq.Grid([0.1, 0.2, 0.4], [0, 0.5, 0.75], seeds=3), 0, options.out)
+stored_sweep(data, Settings(models=models, noise=[0.1, 0.2, 0.4], removed=[0, 0.5, 0.75], seeds=3, out=options.out))
 """
 
 
@@ -71,7 +70,7 @@ def test_one_device_eight_devices_and_two_processes_agree(tmp_path):
     assert not (tmp_path / "host1").exists()
     folders = [next((tmp_path / name / "sweeps").iterdir()) for name in ("one", "eight", "host0")]
     assert len({folder.name for folder in folders}) == 1
-    one, *others = (Store.open(folder).results().scores for folder in folders)
+    one, *others = (Store.open(folder, "dependency").scores() for folder in folders)
     assert one.keys() == {"ensemble", "reference"}
     for other in others:
         chex.assert_trees_all_close(other, one, rtol=1e-4, atol=1e-6)
@@ -90,7 +89,7 @@ def test_an_accelerators_block_follows_its_memory(accelerator, monkeypatch):
     x = np.random.default_rng(0).normal(size=(20_000, 8))
     problem, sizes = tuq.Problem.split(tuq.Regression(), x, x.sum(1)), []
     for limit, seeds in ((2**20, 10), (2**25, 10), (2**27, 1000)):
-        monkeypatch.setattr(workload, "memory_limit", lambda limit=limit: limit)
+        monkeypatch.setattr("tuq.sweeps.runner.memory_limit", lambda limit=limit: limit)
         runner = grid_runner(jax.random.key(0), {"exact": tuq.bayesian_linear()}, problem, tuq.Grid(seeds=seeds))
         usage = runner.program.lower(*runner.arguments(np.arange(1))).compile().memory_analysis()
         sizes.append(runner.workload.together)

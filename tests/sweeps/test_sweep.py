@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 import tuq
-from tuq.sweeps.cell import disturb, run_cell
 from tuq.sweeps.grid import Cell
-from tuq.sweeps.running import grid_runner
+from tuq.sweeps.sweep import disturb, grid_runner, run_cell
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(5000, 1))
@@ -21,7 +20,7 @@ def constant_fit(key, x, y, mask):
 
 def constant_predict(state, x):
     mean, variance, rows = state
-    means = mean + jnp.sqrt(variance / rows) * jnp.array([[-1.0], [1.0]]) + jnp.zeros(len(x))
+    means = mean + jnp.sqrt(variance / rows) * jnp.array([[-1.0], [1.0]]) + jnp.zeros((1, len(x)))
     return tuq.NormalMixture(means, variance)
 
 
@@ -77,7 +76,7 @@ def test_a_vmapped_cell_equals_the_cell_alone():
     together = tuq.sweep(KEY, models, problem, grid, block=3)
     alone = jax.jit(lambda cell: run_cell(KEY, models, problem, cell))(Cell(0.25, 0.0, 80, 1))
     for name in models:
-        np.testing.assert_allclose([values[1, 1, 1] for values in together[name]], alone[name].scores, rtol=2e-3)
+        np.testing.assert_allclose([values[1, 1, 1] for values in together[name]], alone.scores[name], rtol=2e-3)
     np.testing.assert_array_equal(together["contnn"].aleatoric, together["bnn"].aleatoric)
 
 

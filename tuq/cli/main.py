@@ -1,15 +1,21 @@
-"""The entry point. Commands import JAX only once they run, so ``--help`` answers at once."""
+"""The entry point. An experiment is imported only once it is chosen, so ``tuq --help`` answers at once."""
 
 import argparse
+import ast
+import functools
 import importlib
 import importlib.metadata
+import importlib.util
 import logging
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
-COMMANDS = ("fit", "predict", "decompose", "dependency", "redraw", "total", "uci", "ood")
+import tuq.experiments
+
+COMMANDS = ("fit", "predict", "decompose", "redraw")
 _EXAMPLES = """examples:
   tuq dependency table.csv --target price --out results
   tuq fit table.csv --target price --out model.tuq
@@ -23,9 +29,10 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message}\n")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status."""
-    options = _parser().parse_args(arguments)
+def main(arguments: Sequence[str] | None = None, settings: Any = None) -> int:
+    """Run a command and return its exit status. An experiment starts from ``settings``, which its flags override."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = _parser(*arguments[:1], settings=settings).parse_args(arguments)
     log, handler = logging.getLogger("tuq"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -49,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(chosen: str = "", settings: Any = None) -> argparse.ArgumentParser:
     layout = argparse.RawDescriptionHelpFormatter
     question = "Is a model unsure because the data is noisy, or because there is too little?"
     parser = _Parser(prog="tuq", description=question, epilog=_EXAMPLES, formatter_class=layout)
@@ -61,7 +68,24 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=about, description=about, epilog=examples, formatter_class=layout)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
+    for name, docstring in _experiments().items():
+        about, _, more = docstring.partition("\n\n")
+        command = commands.add_parser(name, help=about, description=about, epilog=more, formatter_class=layout)
+        if name == chosen:
+            from tuq.cli import experiment
+
+            module = importlib.import_module(f"tuq.experiments.{name}")
+            defaults = settings or module.Settings()
+            experiment.add_arguments(command, defaults)
+            command.set_defaults(run=functools.partial(experiment.run, module.run, defaults))
     return parser
+
+
+def _experiments() -> dict[str, str]:
+    """The docstring of each module or folder in ``tuq.experiments``, read without running it."""
+    names = [found.name for found in pkgutil.iter_modules(tuq.experiments.__path__) if found.name[0] != "_"]
+    specs: Any = {name: importlib.util.find_spec(f"tuq.experiments.{name}") for name in names}
+    return {name: ast.get_docstring(ast.parse(spec.loader.get_source(spec.name))) or "" for name, spec in specs.items()}
 
 
 def _one_line(error: BaseException) -> str:

@@ -1,12 +1,9 @@
-"""Flags that several commands share, and what they ask for."""
+"""Flags that several commands share, and how findings are printed."""
 
 import argparse
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
-
-from tuq.core.files import atomic, protect_inputs
-from tuq.models.registry import MODELS
 
 
 class _Items(argparse.Action):
@@ -38,14 +35,6 @@ def count(text: str) -> int:
     return int(text)
 
 
-def add_experiment(parser: argparse.ArgumentParser, name: str, models: Sequence[str]) -> None:
-    """Add the flags of every experiment: ``--out``, ``--seed`` and ``--models``."""
-    parser.add_argument("--out", type=Path, default=Path("results", name), metavar="DIR", help="default: %(default)s")
-    add_seed(parser)
-    about = f"any of {', '.join(MODELS)} (default: {' '.join(models)})"
-    add_list(parser, "--models", str.lower, tuple(MODELS), default=models, metavar="NAME", help=about)
-
-
 def add_seed(parser: argparse.ArgumentParser) -> None:
     """Add ``--seed``."""
 
@@ -54,15 +43,9 @@ def add_seed(parser: argparse.ArgumentParser) -> None:
             raise argparse.ArgumentTypeError(f"{text} is not between 0 and {2**31 - 1}")
         return int(text)
 
-    parser.add_argument("--seed", type=seed, default=0, help="the same seed gives the same results (default: 0)")
-
-
-def prepare_out(out: Path, inputs: Iterable[Path | None]) -> None:
-    """Fail now, and not after the work, if an experiment's files cannot or must not go to ``out``."""
-    protect_inputs(inputs, [out / name for name in ("results.csv", "reference.csv", "summary.json", "report.html")])
-    with atomic(out / ".probe"):
-        pass
-    (out / ".probe").unlink(missing_ok=True)
+    parser.add_argument(
+        "--seed", type=seed, default=0, help="the same seed gives the same results (default: %(default)s)"
+    )
 
 
 def print_findings(findings: Sequence[str], out: Path) -> None:

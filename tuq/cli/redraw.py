@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from tuq.report.dependency import publish
+    from tuq.experiments.dependency import publish
     from tuq.sweeps.store import Store
 
-    print_findings(publish(Store.open(options.folder), options.folder), options.folder)
+    print_findings(publish(Store.open(options.folder, "dependency"), options.folder), options.folder)

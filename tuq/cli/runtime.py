@@ -38,8 +38,8 @@ def add_hosts(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--process-id", type=int, metavar="I", help="from 0")
 
 
-def join_hosts(options: argparse.Namespace) -> None:
-    """Connect to the other hosts, if the flags of ``add_hosts`` ask for it."""
+def join_hosts(options: argparse.Namespace) -> int:
+    """Connect to the other hosts, if the flags of ``add_hosts`` ask for it, and return this one's number."""
     import jax
 
     given = (options.coordinator, options.processes, options.process_id)
@@ -49,3 +49,4 @@ def join_hosts(options: argparse.Namespace) -> None:
         jax.distributed.initialize(*given, coordinator_bind_address=given[0], cluster_detection_method="deactivate")
     elif options.distributed:
         jax.distributed.initialize()
+    return jax.process_index()

@@ -2,17 +2,14 @@
 
 import argparse
 import logging
-from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tuq.data.encoding import Encoding
     from tuq.data.tables import Table
-    from tuq.datasets.dataset import Dataset
 
 FORMATS = "a CSV, TSV, Excel or Parquet file"
-_READING = ("header", "sheet", "decimal", "separator", "skip", "day_first")
+READING = ("header", "sheet", "decimal", "separator", "skip", "day_first")
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
@@ -35,16 +32,6 @@ def add_columns(parser: argparse.ArgumentParser, required: bool = False) -> None
         parser.add_argument(flag, action="append", default=[], metavar="COLUMN", help=about)
 
 
-def add_dataset(parser: argparse.ArgumentParser, embedded: Sequence[str], table: str = FORMATS) -> None:
-    """Add an optional table, or else one of the ``embedded`` sets, of which the first is the default."""
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("table", nargs="?", type=Path, metavar="TABLE", help=table)
-    about = f"data that needs no file (default: {embedded[0]})"
-    source.add_argument("--embedded", choices=embedded, default=embedded[0], help=about)
-    add_columns(parser)
-    add_reading(parser)
-
-
 def say(notes: list[str]) -> list[str]:
     """Print each note on standard error."""
     for note in notes:
@@ -56,7 +43,7 @@ def load_table(options: argparse.Namespace) -> "Table":
     """Read ``options.table``, and say what was done."""
     from tuq.data.tables import read_table
 
-    table = read_table(options.table, **{name: getattr(options, name) for name in _READING})
+    table = read_table(options.table, **{name: getattr(options, name) for name in READING})
     say(table.notes)
     return table
 

@@ -1,1 +1,5 @@
-"""One module or folder for each experiment, under the name of its command: its settings, run and report."""
+"""The experiments: one module or folder each, under its command's name.
+
+Each has a frozen ``Settings`` and a ``run(settings)`` that publishes a report and returns its findings. The first line
+of its docstring is its summary in ``tuq --help``, and the rest ends its own help. ``uci`` is the one to copy.
+"""

@@ -1,1 +1,1 @@
-"""Figures and HTML pages."""
+"""The page, its style, the folder that an experiment publishes, and the public plots."""

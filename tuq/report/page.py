@@ -1,8 +1,10 @@
-"""One self-contained HTML page, with its figures as files too."""
+"""One self-contained HTML page, and the folder of results that an experiment publishes around it."""
 
 import base64
 import dataclasses
+import filecmp
 import io
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,12 @@ from matplotlib.figure import Figure
 from tuq.core.files import json_bytes, write_all
 from tuq.core.platform import environment
 from tuq.data.writing import csv_bytes
-from tuq.sweeps.record import FORMAT_VERSION
+from tuq.sweeps.store import FORMAT_VERSION
 
+log = logging.getLogger(__name__)
+
+RESULTS, REFERENCE_RESULTS = "results.csv", "reference.csv"
+FILES = (RESULTS, REFERENCE_RESULTS, "summary.json", "report.html")
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("tuq.report", "."), autoescape=True, trim_blocks=True)
 
 
@@ -52,15 +58,36 @@ def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def publish_table(
-    out: Path,
-    title: str,
-    findings: Sequence[str],
-    sections: Sequence[Section],
-    results: pd.DataFrame,
-    summary: dict[str, Any],
-) -> None:
-    """Write an experiment's ``results.csv``, ``summary.json`` and ``report.html`` with its figures, all or none."""
-    summary = {"format_version": FORMAT_VERSION, **summary, **environment()}
-    tables = {"results.csv": csv_bytes(results), "summary.json": json_bytes(summary)}
-    write_all(out, page_files(title, findings, sections) | tables)
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What an experiment found. ``results``, and those of any exact ``reference``, become CSV and ``summary`` JSON."""
+
+    title: str
+    findings: list[str]
+    sections: Sequence[Section]
+    results: pd.DataFrame
+    summary: dict[str, Any]
+    reference: pd.DataFrame | None = None
+
+    def publish(self, out: Path, archive: Path | None = None) -> list[str]:
+        """Write all of the files or none to ``out``, and a copy to a sweep's ``archive``. Return the findings.
+
+        An earlier ``reference.csv`` is replaced or removed only if an archive holds a copy of it.
+        """
+        summary = {"format_version": FORMAT_VERSION, **self.summary}
+        summary |= {} if "versions" in summary else environment()
+        files = page_files(self.title, self.findings, self.sections)
+        files |= {RESULTS: csv_bytes(self.results), "summary.json": json_bytes(summary)}
+        files |= {} if self.reference is None else {REFERENCE_RESULTS: csv_bytes(self.reference)}
+        earlier, archives = out / REFERENCE_RESULTS, archive.absolute().parent if archive else out / "sweeps"
+        copies = archives.glob(f"*/{REFERENCE_RESULTS}")
+        is_foreign = earlier.exists() and not any(filecmp.cmp(earlier, copy, shallow=False) for copy in copies)
+        if archive:
+            write_all(archive, files)
+        if is_foreign and files.pop(REFERENCE_RESULTS, None):
+            log.warning("%s is from no stored sweep, so it stays: this one's is in %s", earlier, archive)
+        if out != archive:
+            write_all(out, files)
+        if not is_foreign and self.reference is None:
+            earlier.unlink(missing_ok=True)
+        return self.findings

@@ -49,6 +49,11 @@ def colour(model: str, place: int = 0) -> Any:
     return _COLOURS.get(model, matplotlib.colormaps["Dark2"]((place + 2) % 8))
 
 
+def listed(names: list[str]) -> str:
+    """Names joined as in a sentence."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def number(value: float, digits: int = 3) -> str:
     """``value`` to about ``digits`` significant figures, or a dash if it is not defined."""
     if not math.isfinite(value):

@@ -1,1 +1,1 @@
-"""Sweeps over noise and removal, and the dependence that they reveal."""
+"""Cells on devices, the sweep over noise and removal, and the one store that resumes every experiment."""

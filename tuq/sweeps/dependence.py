@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from tuq.sweeps.cell import Scores
+from tuq.sweeps.sweep import Scores
 
 
 class Estimate(NamedTuple):
@@ -26,8 +26,8 @@ class Dependence(NamedTuple):
         epistemic_leak: The share of EU's variance over the grid that is not the effect of removal alone.
         ratio_leak: The same for EU/AU. In regression even an exact posterior's EU grows with noise, but not EU/AU.
         disentanglement_error: ¼(|1 − ρ_noise(AU)| + |ρ_noise(EU)| + |1 − ρ_removal(EU)| + |ρ_removal(AU)|), after de
-            Jong et al. (arXiv:2408.12175). Each ρ is Pearson's correlation between mean uncertainty and the error on
-            equally noisy test targets, along one knob with the other at its lowest.
+            Jong et al. (2024, arXiv:2408.12175). Each ρ is Pearson's correlation between mean uncertainty and the error
+            on equally noisy test targets, along one knob with the other at its lowest.
         diverged: How many cells diverged. They are left out of every mean.
     """
 
@@ -43,6 +43,10 @@ def dependence(scores: Scores) -> Dependence:
 
     They are ``aleatoric_leak``, ``epistemic_leak``, ``ratio_leak`` (that of EU/AU) and ``disentanglement_error``, each
     with a ``.value``, ``.lower`` and ``.upper``, and the number of cells that ``diverged``.
+
+    A leak is 1 − Var(E[U | knob]) / Var(U) over the grid: one minus the first-order index (Sobol' 1993) of the knob
+    that should move U. The disentanglement error is de Jong et al.'s (2024, arXiv:2408.12175). An interval is
+    θ ± t·√((n − 1)·Var(θ₋ᵢ)), where θ₋ᵢ leaves out seed i of n (Tukey 1958).
     """
     values = np.array([scores.aleatoric, scores.epistemic, scores.noisy_error], float)
     values[:, np.asarray(scores.diverged)] = np.nan
@@ -61,7 +65,7 @@ def seed_mean(values: ArrayLike) -> np.ndarray:
 
 
 def seed_margin(values: np.ndarray) -> np.ndarray:
-    """Half the width of Student's 95% interval around ``seed_mean``."""
+    """Half the width of Student's 95% interval around ``seed_mean``: t·s / √n (Student 1908)."""
     count = np.isfinite(values).sum(-1)
     variance = seed_mean((values - seed_mean(values)[..., None]) ** 2) / np.maximum(count - 1, 1)
     return stats.t.ppf(0.975, count - 1) * np.sqrt(variance)

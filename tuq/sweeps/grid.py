@@ -91,7 +91,7 @@ def add_noise(key: PRNGKeyArray, problem: Problem, y: Array, cell: Cell) -> Arra
         choice_key, label_key = jax.random.split(key)
         labels = jax.random.randint(label_key, y.shape, 0, problem.task.num_classes, y.dtype)
         return jnp.where(jax.random.uniform(choice_key, y.shape) < cell.noise, labels, y)
-    return y + cell.noise * problem.y.std(0) * (cell.noise_mean + jax.random.normal(key, y.shape))
+    return y + cell.noise * problem.y.std(0, keepdims=True) * (cell.noise_mean + jax.random.normal(key, y.shape))
 
 
 def keep_rows(key: PRNGKeyArray, rows: int, count: Array) -> Bool[Array, " rows"]:

@@ -24,7 +24,7 @@ def nearest(
     rows: Float[Array, "new features"], among: Float[Array, "rows features"], kept: Any, count: int
 ) -> tuple[Float[Array, "new count"], Int[Array, "new count"]]:
     """Each row's squared distances to the ``count`` nearest ``kept`` rows of ``among``, and their places."""
-    squares = jnp.where(kept, (among**2).sum(-1), jnp.inf)
+    squares = jnp.where(kept, (among**2).sum(-1), jnp.inf)[None]
 
     def search(block: Array) -> tuple[Array, Array]:
         closeness, places = jax.lax.top_k(2 * precise_product(block, among.T) - squares, count)

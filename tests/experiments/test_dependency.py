@@ -13,8 +13,9 @@ import pytest
 
 import tuq
 from tuq.cli.main import main
-from tuq.report.findings import findings
-from tuq.sweeps.resuming import stored_sweep
+from tuq.experiments.dependency import Settings, stored_sweep
+from tuq.experiments.dependency.report import findings
+from tuq.experiments.dependency.results import Results
 from tuq.sweeps.store import Store
 
 X = np.random.default_rng(0).normal(size=(400, 1))
@@ -52,7 +53,7 @@ def test_the_files_hold_the_sweep(finished):
     assert len(table) == len(pd.read_csv(out / "reference.csv")) == GRID.size
     np.testing.assert_allclose(table["epistemic"], 1 / table["removed"].map({0: 320, 0.8: 64}), rtol=1e-3)
     np.testing.assert_allclose(table["total"], table["aleatoric"] + table["epistemic"], rtol=1e-5)
-    assert summary["format_version"] == 1 and summary["versions"]["jax"] and summary["device"]["platform"]
+    assert summary["format_version"] == 2 and summary["versions"]["jax"] and summary["device"]["platform"]
     assert summary["models"]["=own"]["epistemic_leak"]["upper"] < 1e-4 < summary["reference"]["epistemic_leak"]["lower"]
     assert "with both leaks under 10%, in =own" in found[0]
     assert "EU by 5." in found[1]
@@ -71,7 +72,7 @@ def test_a_stopped_sweep_goes_on_to_the_same_results(copied):
     for path in (*blocks[1::2], copied / "results.csv"):
         path.unlink()
     with pytest.raises(ValueError, match="run the same sweep again"):
-        Store.open(copied).results()
+        Store.open(copied, "dependency").scores()
     kept = [path.stat().st_mtime_ns for path in blocks[::2]]
     tuq.dependency_report(DATA, {"=own": own_model()}, copied, GRID)
     assert (copied / "results.csv").read_bytes() == whole
@@ -79,7 +80,7 @@ def test_a_stopped_sweep_goes_on_to_the_same_results(copied):
 
 
 def test_another_model_under_the_same_name_is_not_mixed_in_and_loses_nothing(copied, caplog):
-    earlier, before = Store.open(copied).folder, pd.read_csv(copied / "results.csv")
+    earlier, before = Store.open(copied, "dependency").folder, pd.read_csv(copied / "results.csv")
     tuq.dependency_report(DATA, {"=own": own_model(spread=2.0)}, copied, GRID)
     assert "differs in the computation (the code or the settings of a model)" in caplog.text
     np.testing.assert_allclose(pd.read_csv(copied / "results.csv")["epistemic"], 2 * before["epistemic"], rtol=1e-3)
@@ -94,7 +95,7 @@ def test_another_model_under_the_same_name_is_not_mixed_in_and_loses_nothing(cop
     ],
 )
 def test_what_differs_from_an_earlier_sweep_is_said(copied, caplog, data, grid, said):
-    stored_sweep(data, {"=own": own_model()}, grid, 0, copied)
+    stored_sweep(data, Settings(models={"=own": own_model()}, out=copied, **vars(grid)))
     assert said in caplog.text
 
 
@@ -114,7 +115,7 @@ def test_a_report_is_redrawn_without_training(copied, capsys):
     (copied / "report.html").unlink()
     assert main(["redraw", str(copied)]) == 0
     assert (copied / "report.html").read_bytes() == page
-    (copied / "summary.json").write_text('{"format_version": 2}')
+    (copied / "summary.json").write_text('{"format_version": 3}')
     assert main(["redraw", str(copied)]) == 1
     assert "upgrade tuq" in capsys.readouterr().err
 
@@ -129,7 +130,7 @@ def test_a_sweep_stored_in_format_1_opens(tmp_path):
 
 
 def test_the_verdict_follows_the_results(finished):
-    results = Store.open(finished[0]).results()
+    results = Results.of(Store.open(finished[0], "dependency"))
     own = results.scores["=own"]
     diverged = np.arange(GRID.size).reshape(GRID.shape) == 0
     swapped = own._replace(aleatoric=own.epistemic, epistemic=own.aleatoric, diverged=diverged)
@@ -139,7 +140,7 @@ def test_the_verdict_follows_the_results(finished):
 
 
 def test_going_on_clears_drafts_and_spares_what_is_not_its_own(copied):
-    folder = Store.open(copied).folder
+    folder = Store.open(copied, "dependency").folder
     drafts = [folder / ".cells-0000003.npz.77.part", copied / ".report.html.77.part"]
     others = [copied / "reference.csv", copied / ".notes.77.part", folder.with_name("damaged") / "record.json"]
     for path in drafts + others:
@@ -159,7 +160,8 @@ def test_models_that_differ_only_in_arrays_they_close_over_are_stored_apart(tmp_
     def stored(weights):
         key = jax.random.key(0)
         fit = jax.jit(lambda _, x, y, mask: (jax.random.choice(key, weights), 1.0))
-        return stored_sweep(DATA, {"own": (fit, own_model()[1])}, tuq.Grid([0.1], [0], 1), 0, tmp_path)
+        models = {"own": (fit, own_model()[1])}
+        return stored_sweep(DATA, Settings(models=models, noise=[0.1], removed=[0], seeds=1, out=tmp_path))
 
-    first, second = (stored(jnp.full(3000, value)).results().scores["own"].aleatoric.item() for value in (1.0, 2.0))
+    first, second = (stored(jnp.full(3000, value)).scores()["own"]["aleatoric"].item() for value in (1.0, 2.0))
     assert (first, second) == pytest.approx((1, 2))

@@ -2,17 +2,26 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tuq.report.page import Section, publish_table
-from tuq.report.style import colour, label, number, panels, percent, styled
-from tuq.report.total_findings import TOTALS, against_sum, criterion, findings, is_regression, rivals, signed
-from tuq.sweeps.total_candidates import BASELINES, CALIBRATED
-from tuq.sweeps.total_pairs import RELATIVE, change, only
+from tuq.experiments.total.candidates import BASELINES, CALIBRATED
+from tuq.experiments.total.findings import (
+    RELATIVE,
+    TOTALS,
+    against_sum,
+    change,
+    criterion,
+    findings,
+    is_regression,
+    only,
+    rivals,
+    signed,
+)
+from tuq.report.page import Report, Section
+from tuq.report.style import colour, label, number, panels, percent
 
 _KEYS = ["dataset", "task", "model", "total", "noise", "removed", "split"]
 _REGIONS = ["dense", "sparse", "quiet", "noisy"]
@@ -35,21 +44,17 @@ _METHOD = (
 )
 
 
-def total_report(results: pd.DataFrame, settings: dict[str, Any], out: Path) -> list[str]:
-    """Write the rows of ``compare_totals`` and their report to ``out``, and return the findings."""
+def total_report(results: pd.DataFrame, settings: dict[str, Any]) -> Report:
+    """The rows of ``compare_totals``, with the verdict and the comparisons behind it."""
     results = results.reindex(columns=_KEYS + _SCORES + _WEIGHTS)
     found, tasks = findings(results, settings["coverage"]), dict(list(results.groupby("task", sort=False)))
     means = results.drop(columns="split").groupby(_KEYS[:-1], sort=False).mean().reset_index()
     changes = {task: {metric: against_sum(rows, metric) for metric in _metrics(rows)} for task, rows in tasks.items()}
     summary = {"settings": settings, "findings": found, "change_from_sum": changes, "means": means.to_dict("records")}
-    with styled():
-        sections = [section for task, rows in tasks.items() for section in _sections(str(task), rows)]
-        shown = [
-            {"Setting": name, "Value": str(value).strip("[]()").replace("'", "")} for name, value in settings.items()
-        ]
-        sections.append(Section("Method", _METHOD, shown))
-        publish_table(out, "Which total uncertainty to use", found, sections, results, summary)
-    return found
+    sections = [section for task, rows in tasks.items() for section in _sections(str(task), rows)]
+    shown = [{"Setting": name, "Value": str(value).strip("[]()").replace("'", "")} for name, value in settings.items()]
+    sections.append(Section("Method", _METHOD, shown))
+    return Report("Which total uncertainty to use", found, sections, results, summary)
 
 
 def _metrics(rows: pd.DataFrame) -> dict[str, str]:

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from tuq.experiments.dependency.results import REFERENCE, Results, corners
 from tuq.report.style import ALEATORIC, EPISTEMIC, colour, label, number, panels
-from tuq.sweeps.cell import Example
 from tuq.sweeps.dependence import seed_margin, seed_mean
-from tuq.sweeps.results import REFERENCE, Results, corners
+from tuq.sweeps.sweep import Example
 
 _PARTS = {"aleatoric": "AU", "epistemic": "EU"}
 _REMOVED = "Rows removed (%)"

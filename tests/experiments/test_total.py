@@ -9,15 +9,15 @@ from scipy import stats
 
 import tuq
 from tuq.cli.main import main
-from tuq.datasets.suites import Splits
+from tuq.datasets.source import Splits
+from tuq.experiments.total import Settings, compare_totals
+from tuq.experiments.total.baselines import baseline_networks, clear, widened
+from tuq.experiments.total.candidates import Targets, score_totals
+from tuq.experiments.total.findings import change, only
+from tuq.experiments.total.report import total_report
 from tuq.measures.held_out import Rows
 from tuq.measures.imprecise import IntervalLogits, contaminate
 from tuq.measures.set_predictions import CredalPrediction
-from tuq.report.total import total_report
-from tuq.sweeps.total_baselines import clear, widened
-from tuq.sweeps.total_candidates import Trial, judge_all
-from tuq.sweeps.total_pairs import change, only
-from tuq.sweeps.totals import baselines, compare_totals
 
 random = np.random.default_rng(0)
 X = random.uniform(0, 1, (3000, 1))
@@ -36,10 +36,12 @@ class Misweighted:
 
 
 @pytest.fixture(scope="module")
-def results():
-    models = {"mine": Misweighted()} | baselines(0.9, training=tuq.Training(steps=200), backbone=tuq.MLP((8,)))
+def results(tmp_path_factory):
+    models = {"mine": Misweighted()} | baseline_networks(0.9, training=tuq.Training(steps=200), backbone=tuq.MLP((8,)))
     splits = Splits.of(tuq.Dataset("fan", "y", tuq.Regression(), X, Y), None, 4)
-    return compare_totals(jax.random.key(0), models, splits, tuq.Grid((0, 0.1), (0, 0.5)))
+    return compare_totals(
+        Settings(noise=(0, 0.1), removed=(0, 0.5), out=tmp_path_factory.mktemp("total")), models, splits
+    )
 
 
 def test_every_method_covers_and_calibrated_weights_repair_a_poor_sum(results):
@@ -54,12 +56,12 @@ def test_every_method_covers_and_calibrated_weights_repair_a_poor_sum(results):
 
 
 def test_the_report_opens_with_the_verdict(results, tmp_path):
-    verdict = total_report(results, {"coverage": 0.9}, tmp_path)[0]
+    verdict = total_report(results, {"coverage": 0.9}).publish(tmp_path)[0]
     assert verdict.startswith("In regression, the largest clear gain in interval score comes from calibrated weights")
     assert "largest clear gain" in (tmp_path / "report.html").read_text().partition("<h2>")[0]
     assert len(pd.read_csv(tmp_path / "results.csv")) == len(results)
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert summary["format_version"] == 1
+    assert summary["format_version"] == 2
     assert summary["change_from_sum"]["regression"]["nll"]["calibrated"]["upper"] < 0
 
 
@@ -75,7 +77,8 @@ def test_each_classifier_gets_its_own_rules():
     box = IntervalLogits(tuq.CategoricalMixture(members.logits[:1]), random.uniform(size=(2000, 3)))
     credal = CredalPrediction(tuq.CredalSet.from_members(members.probabilities))
     predictions = {"contnn": contaminate(members, box, 0.5), "crednn": credal}
-    scores = jax.jit(lambda own: judge_all(own, {}, Trial(1000, 0.9, jnp.asarray(y), 1.0, {})))(predictions)
+    scores = jax.jit(lambda own: score_totals(own, {}, Targets(1000, 0.9, jnp.asarray(y), 1.0, {})))(predictions)
+    scores = {(model, total): own for model in scores for total, own in scores[model].items()}
     common = {(model, total) for model in predictions for total in ("sum", "calibrated", "probabilities")}
     assert set(scores) == common | {("contnn", "inn_rule"), ("contnn", "fitted_bnn_weight"), ("crednn", "crednn_rule")}
     np.testing.assert_allclose([own["coverage"] for own in scores.values()], 0.9, atol=0.04)
@@ -94,10 +97,10 @@ def test_the_published_methods_on_worked_examples():
     [
         (["--coverage", "90"], "between 0 and 1"),
         (["--coverage", "0.999"], "too few rows: coverage 0.999 needs"),
-        (["--target", "y"], "need one table"),
+        (["--target", "y"], "need a TABLE"),
     ],
 )
 def test_the_command_refuses_before_it_fits(flags, message, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("tuq.cli.total.configure", lambda **_: None)
+    monkeypatch.setattr("tuq.cli.experiment.configure", lambda **_: None)
     assert main(["total", "--out", str(tmp_path), *flags]) == 1
     assert message in capsys.readouterr().err

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from tuq.sweeps.neighbours import nearest
+from tuq.experiments._neighbours import nearest
 
 
 def test_the_nearest_kept_rows_are_those_of_a_tree():

@@ -5,25 +5,25 @@ import jax
 import numpy as np
 import pytest
 
-from tuq.sweeps.blocks import Runner
-from tuq.sweeps.checkpoints import run_resumably
+from tuq.sweeps.runner import Runner
+from tuq.sweeps.store import stored_scores
 
 CELLS = np.arange(7.0)
 
 
 def runner(power=2, offset=1.0, cells=CELLS):
     def function(key, offset, cell):
-        return {("model", "total"): {"value": cell**power + offset, "pair": cell * np.ones(2)}}
+        return {"a/b%2F é": {"value": cell**power + offset, "pair": cell * np.ones(2)}, "a": {"b": -cell}}
 
     return Runner(function, (jax.random.key(0), offset), cells, block=2)
 
 
 def values(runner, out):
-    return run_resumably(runner, out)["model", "total"]["value"]
+    return stored_scores(runner, out, "test")["a/b%2F é"]["value"]
 
 
 def test_a_full_disk_loses_no_finished_block_and_the_rest_follow_later(tmp_path, monkeypatch):
-    room = iter(range(2))
+    room = iter(range(3))  # The record, and two blocks.
 
     def fsync(_):
         if next(room, None) is None:
@@ -32,7 +32,7 @@ def test_a_full_disk_loses_no_finished_block_and_the_rest_follow_later(tmp_path,
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"cannot write .*No space left"):
         patch.setattr(os, "fsync", fsync)
         values(runner(), tmp_path)
-    kept = {path: path.stat().st_mtime_ns for path in tmp_path.glob("blocks/*/*")}
+    kept = {path: path.stat().st_mtime_ns for path in tmp_path.glob("sweeps/*/cells-*")}
     assert len(kept) == 2
     np.testing.assert_array_equal(values(runner(), tmp_path), CELLS**2 + 1)
     assert {path: path.stat().st_mtime_ns for path in kept} == kept
@@ -41,4 +41,17 @@ def test_a_full_disk_loses_no_finished_block_and_the_rest_follow_later(tmp_path,
 def test_other_code_inputs_and_cells_are_never_mixed_in(tmp_path):
     for power, offset, cells in ((2, 1.0, CELLS), (3, 1.0, CELLS), (2, 5.0, CELLS), (2, 1.0, CELLS[::-1])):
         np.testing.assert_array_equal(values(runner(power, offset, cells), tmp_path), cells**power + offset)
-    assert len(list(tmp_path.glob("blocks/*"))) == 4
+    assert len(list(tmp_path.glob("sweeps/*"))) == 4
+
+
+def test_scores_are_found_by_name_whatever_order_a_block_has_them_in(tmp_path):
+    expected = stored_scores(runner(), tmp_path, "test")
+    assert expected.keys() == {"a/b%2F é", "a"} and expected["a/b%2F é"]["pair"].shape == (7, 2)
+    for path in sorted(tmp_path.glob("sweeps/*/cells-*"))[1:]:
+        with np.load(path) as block:
+            backwards = dict(reversed(dict(block).items()))
+        np.savez(path, **backwards)
+    jax.tree.map(np.testing.assert_array_equal, stored_scores(runner(), tmp_path, "test"), expected)
+    path.write_bytes(b"PK")
+    with pytest.raises(ValueError, match="is damaged: delete it"):
+        values(runner(), tmp_path)

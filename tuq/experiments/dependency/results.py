@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tuq.sweeps.cell import Example, Scores
 from tuq.sweeps.dependence import Dependence, dependence
 from tuq.sweeps.grid import Grid
+from tuq.sweeps.store import Store
+from tuq.sweeps.sweep import Example, Scores
 
 REFERENCE = "reference"
 
@@ -37,6 +38,16 @@ class Results:
     examples: dict[str, Example]
     points: dict[str, np.ndarray]
 
+    @staticmethod
+    def of(store: Store) -> "Results":
+        """Read a finished sweep."""
+        grid, names = _grid(store.record["settings"]), store.record["settings"]["models"]
+        stored, (shown, points) = store.scores(), store.examples(corners(grid))
+        scores = {
+            name: Scores(**{score: own.reshape(grid.shape) for score, own in stored[name].items()}) for name in names
+        }
+        return Results(store.record, scores, {name: Example(**shown[name]) for name in names}, points)
+
     @property
     def settings(self) -> dict[str, Any]:
         """What the results depend on."""
@@ -45,7 +56,7 @@ class Results:
     @property
     def grid(self) -> Grid:
         """The levels and seeds."""
-        return grid_of(self.settings)
+        return _grid(self.settings)
 
     @property
     def is_regression(self) -> bool:
@@ -69,8 +80,9 @@ class Results:
         cells = pd.MultiIndex.from_product(list(levels.values()), names=list(levels)).to_frame(index=False)
         cells["rows"] = cells["removed"].map(dict(zip(grid.removed, grid.kept(self.settings["rows"]), strict=True)))
         frames = {
-            name: cells.assign(**{field: values.ravel() for field, values in self.scores[name]._asdict().items()})
-            for name in names
+            name: cells.assign(**{score: own.ravel() for score, own in scores._asdict().items() if own is not None})
+            for name, scores in self.scores.items()
+            if name in names
         }
         return pd.concat(frames, names=["model"]).reset_index("model")
 
@@ -80,6 +92,5 @@ class Results:
         return {**self.record, "models": models, REFERENCE: self.dependence.get(REFERENCE)}
 
 
-def grid_of(settings: dict[str, Any]) -> Grid:
-    """The grid that ``settings`` record."""
+def _grid(settings: dict[str, Any]) -> Grid:
     return Grid(**{field.name: settings[field.name] for field in dataclasses.fields(Grid)})

@@ -1,6 +1,7 @@
 """The published ways to a conformal interval, for comparison with tuq's."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from tuq.measures.ranks import conformal_bound
 from tuq.models.examples import Examples
 from tuq.models.model import NetworkModel, State
 from tuq.models.network import Network, Variables
+from tuq.models.tasks import Regression
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +29,7 @@ class PlainNetwork(NetworkModel):
 
     def loss(self, outputs: Array, y: Array, weights: Array | None = None) -> Float[Array, ""]:
         errors = y - outputs
-        losses = errors * (jnp.array(self.quantiles) - (errors < 0)) if self.quantiles else errors**2
+        losses = errors * (jnp.array([self.quantiles]) - (errors < 0)) if self.quantiles else errors**2
         return jnp.average(losses.mean(-1), weights=weights)
 
     def score(self, outputs: Array, y: Array, weights: Array) -> Float[Array, ""]:
@@ -44,18 +46,28 @@ class PlainNetwork(NetworkModel):
         return state.y_scaler.mean + state.y_scaler.unit * readings
 
 
+def baseline_networks(coverage: float, **settings: Any) -> dict[str, PlainNetwork]:
+    """A point network and a quantile network, with the backbone and training of the other models."""
+    quantiles = ((1 - coverage) / 2, (1 + coverage) / 2)
+    task = Regression()
+    return {"point": PlainNetwork(task, **settings), "quantile": PlainNetwork(task, quantiles, **settings)}
+
+
 def widened(held: Float[Array, "rows ends"], y: Array, new: Float[Array, "new ends"], coverage: float) -> Interval:
     """Move both ends out by the conformal bound on how far ``y`` lies beyond them.
 
-    With two quantiles for ends this is Romano et al.'s conformalised quantile regression. With one point prediction it
-    is plain split conformal.
+    With two quantiles for ends this is conformalised quantile regression (Romano et al. 2019, arXiv:1905.03222). With
+    one point prediction it is plain split conformal.
     """
     margin = conformal_bound(jnp.sort(jnp.maximum(held.min(1) - y, y - held.max(1))), coverage)
     return between(jnp.minimum(new.min(1) - margin, new.mean(1)), jnp.maximum(new.max(1) + margin, new.mean(1)))
 
 
 def clear(held: Rows, new: Rows, coverage: float) -> Interval:
-    """CLEAR's half-width γ·(√AU + λ·√EU): γ is conformal, and λ has the least pinball loss on the same rows."""
+    """CLEAR's half-width γ·(√AU + λ·√EU): γ is conformal, and λ has the least pinball loss on the same rows.
+
+    After Azizi et al. (2025, arXiv:2507.08150).
+    """
 
     def spread(rows: Rows, ratio: Array) -> Array:
         return positive(jnp.sqrt(rows.parts.aleatoric) + ratio * jnp.sqrt(rows.parts.epistemic))

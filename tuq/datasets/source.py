@@ -1,0 +1,119 @@
+"""Where an experiment's data comes from, and its fixed splits into training and test rows."""
+
+import dataclasses
+import io
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuq.core.checks import require_count
+from tuq.data.encoding import learn_encoding
+from tuq.data.tables import read_table
+from tuq.datasets.dataset import EMBEDDED, Dataset, from_table
+from tuq.saving.archive import DAMAGE
+
+log = logging.getLogger(__name__)
+
+_SPLITS = 20
+_FEWEST_ROWS = 20
+_TABLES = (".csv", ".tsv", ".data", ".xlsx", ".parquet")
+_NOT_DATA = "published_results"
+
+
+@dataclasses.dataclass(frozen=True)
+class Splits:
+    """A data set and, for each split, the indices of its training rows and of its test rows."""
+
+    dataset: Dataset
+    train: np.ndarray
+    test: np.ndarray
+    standard: bool
+
+    @staticmethod
+    def of(dataset: Dataset, test: np.ndarray | None = None, count: int | None = None, seed: int = 0) -> "Splits":
+        """The first ``count`` of the splits whose test rows are ``test``, or random ones that each test a tenth."""
+        require_count(_SPLITS if count is None else count, "splits")
+        rows, random = len(dataset.y), np.random.default_rng(seed)
+        if rows < _FEWEST_ROWS:
+            raise ValueError(f"too few rows: {dataset.name} has {rows}, and splitting it needs {_FEWEST_ROWS}")
+        standard = test is not None
+        if test is None:
+            test = np.array([random.permutation(rows)[: round(rows / 10)] for _ in range(count or _SPLITS)])
+        is_table = test.ndim == 2 and test.dtype.kind in "iu" and 0 < test.shape[1] < rows - 1
+        if not is_table or test.min() < 0 or test.max() >= rows or not np.diff(np.sort(test)).all():
+            raise ValueError(f"the test rows of {dataset.name} must be (splits, rows) distinct indices below {rows}")
+        test = test[:count]
+        return Splits(
+            dataset, np.array([random.permutation(np.setdiff1d(range(rows), own)) for own in test]), test, standard
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A ``table`` or a folder of them, or else the ``embedded`` sets.
+
+    ``target``, ``task``, ``drop`` and ``keep`` are as in ``learn_encoding``, and ``reading`` as in ``read_table``.
+    """
+
+    table: str | Path | None = None
+    embedded: Sequence[str] = ("wave",)
+    target: str | None = None
+    task: str | None = None
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path | None:
+        """The folder, if ``table`` is one."""
+        return Path(self.table) if self.table and Path(self.table).is_dir() else None
+
+    def dataset(self) -> Dataset:
+        """The table, or the first embedded set."""
+        if self.table is None:
+            return self._embedded()[0]
+        return self._read(Path(self.table), Path(self.table).name)
+
+    def suite(self, count: int | None = None, seed: int = 0) -> list[Splits]:
+        """``count`` splits of the table, of each embedded set, or of each of a folder's tables, with its target last.
+
+        Where the folder's ``test_indices.npz`` has an array named like a table's file, that array gives the test rows.
+        """
+        if (folder := self.folder) is None:
+            return [Splits.of(own, None, count, seed) for own in ([self.dataset()] if self.table else self._embedded())]
+        self._refuse_columns("one table; a folder's tables have the target last")
+        paths = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in _TABLES and path.stem != _NOT_DATA]
+        if not paths:
+            raise ValueError(f"{folder} holds no table ({', '.join(_TABLES)})")
+        indices = folder / "test_indices.npz"
+        try:
+            tests = dict(np.load(io.BytesIO(indices.read_bytes()))) if indices.exists() else {}
+        except (*DAMAGE, ValueError, TypeError):
+            raise ValueError(f"{indices} is cut short, or not a .npz file of row numbers") from None
+        return [Splits.of(self._read(path, path.stem), tests.get(path.stem), count, seed) for path in paths]
+
+    def _embedded(self) -> list[Dataset]:
+        self._refuse_columns("a TABLE")
+        if not self.embedded or not set(self.embedded) <= EMBEDDED.keys():
+            raise ValueError(f"embedded must list some of {', '.join(EMBEDDED)}, but is {self.embedded!r}")
+        return [EMBEDDED[name]() for name in self.embedded]
+
+    def _refuse_columns(self, need: str) -> None:
+        if self.target or self.task or self.drop or self.keep:
+            raise ValueError(f"--target, --task, --drop and --keep need {need}")
+
+    def _read(self, path: Path, name: str) -> Dataset:
+        table = read_table(path, **self.reading)
+        for note in table.notes:
+            log.info("%s", note)
+        last = table.frame.columns[-1]
+        target, task = (last, "regression") if self.folder else (self.target, self.task)
+        if target is None:
+            raise ValueError(f"name the column to predict with --target; the last one is {last!r}")
+        encoding = learn_encoding(table, target, task=task, drop=self.drop, keep=self.keep)
+        for note in encoding.notes:
+            log.info("%s%s", f"{path.name}: " if self.folder else "", note)
+        return from_table(name, table, encoding)

@@ -1,3 +1,0 @@
-"""What every experiment records beside its results."""
-
-FORMAT_VERSION = 1
