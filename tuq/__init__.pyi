@@ -6,13 +6,13 @@ from .intervals.propagation import propagate as propagate
 from .intervals.propagation import register_rule as register_rule
 from .intervals.ranges import tight_range as tight_range
 from .measures import metrics as metrics
-from .measures.calibration import fit_bnn_weight as fit_bnn_weight
-from .measures.calibration import fit_weights as fit_weights
 from .measures.conformal import calibrate as calibrate
-from .measures.decomposition import Decomposition as Decomposition
 from .measures.decomposition import decompose as decompose
+from .measures.held_out import fit_bnn_weight as fit_bnn_weight
+from .measures.held_out import fit_weights as fit_weights
 from .measures.mixtures import CategoricalMixture as CategoricalMixture
 from .measures.mixtures import NormalMixture as NormalMixture
+from .measures.protocols import Decomposition as Decomposition
 from .measures.weights import Weights as Weights
 from .measures.weights import weighted_total as weighted_total
 from .models.bnn import bnn as bnn

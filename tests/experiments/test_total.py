@@ -16,8 +16,7 @@ from tuq.experiments.total.candidates import Targets, score_totals
 from tuq.experiments.total.findings import change, only
 from tuq.experiments.total.report import total_report
 from tuq.measures.held_out import Rows
-from tuq.measures.imprecise import IntervalLogits, contaminate
-from tuq.measures.set_predictions import CredalPrediction
+from tuq.measures.imprecise import CredalPrediction, IntervalLogits, contaminate
 
 random = np.random.default_rng(0)
 X = random.uniform(0, 1, (3000, 1))

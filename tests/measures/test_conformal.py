@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import tuq
-from tuq.measures.ranks import needed, split_rows
+from tuq.measures.conformal import needed, split_rows
 
 TRIALS, NEW = 3000, 20
 NOISES = {

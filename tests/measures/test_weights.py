@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import tuq
-from tuq.measures.imprecise import IntervalLogits, IntervalNormal, contaminate
-from tuq.measures.set_predictions import CredalPrediction
+from tuq.measures.imprecise import CredalPrediction, IntervalLogits, IntervalNormal, contaminate
 
 Weights = tuq.Weights
 random = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tuq
-from tuq.models.overlaps import most_overlapping
+from tuq.models.budget import most_overlapping
 
 
 def test_overlaps_match_closed_forms():

@@ -44,8 +44,8 @@ def test_the_loss_and_its_gradient_match_brute_force():
 
 def test_the_members_exact_intervals_are_averaged(state):
     outputs = np.random.default_rng(0).normal(size=(3, 2, 6))
-    credal = MODEL.interpret(
-        dataclasses.replace(state, learned=state.learned._replace(calibration=1)), outputs
+    credal = MODEL.to_prediction(
+        dataclasses.replace(state, learned=state.learned._replace(correction=1)), outputs
     ).credal_set
     np.testing.assert_allclose([credal.lower, credal.upper], np.mean(over_corners(outputs), -2), atol=1e-5)
 

@@ -3,8 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from tuq.models.convolution import quick_convolutions
-from tuq.models.layers import Dense, wave
+from tuq.models.layers import Dense, quick_convolutions, wave
 
 KEY = jax.random.key(0)
 

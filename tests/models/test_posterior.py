@@ -11,7 +11,8 @@ import pytest
 from scipy.signal import lfilter
 
 import tuq
-from tuq.models.convergence import effective_sample_size, split_r_hat
+from tuq.models.nuts import effective_sample_size, split_r_hat
+from tuq.models.variational import VariationalBNN
 
 NOISE, PRIOR_SCALE, KEPT = 1.0, 0.4, 24  # The prior matters about as much as the data.
 
@@ -82,9 +83,9 @@ def test_variational_inference_matches_the_best_mean_field_approximation(rows):
     """That has the exact mean, and the inverse of the precision's diagonal for variances."""
 
     @dataclasses.dataclass(frozen=True)
-    class Recording(tuq.bnn):
-        def learn(self, key, network, examples):
-            return super().learn(key, network, examples), examples
+    class Recording(VariationalBNN):
+        def train(self, key, network, examples):
+            return super().train(key, network, examples), examples
 
     settings = {"prior_scale": PRIOR_SCALE, "prior_weight": 1, "training": tuq.Training(patience=None)}
     model = Recording(KnownNoise(), backbone=Identity(), draws=4000, **settings)
@@ -120,7 +121,11 @@ def test_diagnostics_match_numpyro(chains):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"inference": "hmc"}, "inference"), ({"samples": 3}, "samples"), ({"inference": "nuts", "draws": 9999}, "draws")],
+    [
+        ({"inference": "hmc"}, "inference"),
+        ({"inference": "nuts", "samples": 3}, "samples"),
+        ({"inference": "nuts", "draws": 9999}, "draws"),
+    ],
 )
 def test_bad_settings_raise(settings, message):
     with pytest.raises(ValueError, match=message):

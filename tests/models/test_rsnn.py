@@ -45,7 +45,7 @@ def test_the_loss_by_hand():
 
 
 def test_without_focal_sets_unclaimed_belief_goes_to_all_classes():
-    belief = tuq.rsnn(TASK).interpret(None, logit(np.array([0.5, 0.1, 0.1])) - logit(1 / 3)).random_set
+    belief = tuq.rsnn(TASK).to_prediction(None, logit(np.array([0.5, 0.1, 0.1])) - logit(1 / 3)).random_set
     np.testing.assert_array_equal(belief.focal_sets, [*np.eye(3), np.ones(3)])
     np.testing.assert_allclose(belief.masses, [0.5, 0.1, 0.1, 0.3], atol=1e-6)
 

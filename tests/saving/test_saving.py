@@ -1,6 +1,8 @@
 import dataclasses
 import json
+import runpy
 import zipfile
+from pathlib import Path
 
 import chex
 import flax.linen as nn
@@ -11,8 +13,9 @@ import optax
 import pytest
 
 import tuq
-from tuq.data import archive, vocabulary
+from tuq.saving import archive
 
+RELEASED = Path(__file__).parent / "released"
 X = np.random.default_rng(0).normal(size=(40, 2))
 Y = (X[:, 0] > 0).astype(int)
 REGRESSION, CLASSES = tuq.Regression(), tuq.Classification(3)
@@ -68,10 +71,11 @@ def test_settings_and_states_come_back_whole(name, tmp_path):
     assert b"tuq." not in zipfile.ZipFile(tmp_path / "model.tuq").read("header.json")
 
 
-def test_every_name_leads_to_what_is_saved_under_it():
-    for name, place in vocabulary.NAMES.items():
-        found = vocabulary.named(name)
-        assert place == f"{found.__module__}:{found.__qualname__}" or vocabulary.name_of(found) == name
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.tuq")), ids=lambda path: path.stem)
+def test_released_files_predict_as_they_did(path):
+    saved = tuq.load(path, model=tuq.bayesian_linear() if path.stem.startswith("linear") else None)
+    found = runpy.run_path(RELEASED / "generate.py")["summarise"](*saved)
+    np.testing.assert_allclose(found, np.loadtxt(path.with_suffix(".txt")), rtol=2e-4, atol=1e-6)
 
 
 def test_a_later_default_backbone_leaves_saved_models_alone(plain, monkeypatch):
@@ -140,7 +144,7 @@ def test_other_files(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 99', "format 99.*upgrade tuq"),
+        (f'"format": {archive.FORMAT}', '"format": 99', "format 99.*upgrade tuq"),
         ('"class": "ensemble"', '"class": "fractions:Fraction"', "does not know"),
         ('"members"', '"novelty"', "from a newer tuq"),
     ],

@@ -22,9 +22,8 @@ from tuq.data.tables import Table
 from tuq.data.target import Units, labelled, labelled_sets
 from tuq.data.writing import progress
 from tuq.measures import metrics
-from tuq.measures.conformal import calibrate
+from tuq.measures.conformal import calibrate, needed
 from tuq.measures.decomposition import decompose
-from tuq.measures.ranks import needed
 from tuq.models.model import as_model, fit_masked
 from tuq.models.registry import CLASSIFIERS, build
 from tuq.models.tasks import Classification, Regression, Task

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from tuq.core.blocks import in_blocks
+from tuq.models.examples import Scaler
 from tuq.models.layers import precise_product
-from tuq.models.scaling import Scaler
 
 _DISTANCES_PER_BLOCK = 2**20
 

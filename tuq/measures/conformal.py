@@ -1,26 +1,52 @@
 """Split conformal prediction on top of any total: intervals in regression, and sets in classification."""
 
+import itertools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
-from tuq.core.checks import nan_unless, require
+from tuq.core.checks import is_traced, nan_unless, require
 from tuq.core.pytrees import pytree, static, unchecked
 from tuq.core.sorting import ascending
 from tuq.intervals.interval import Interval, between
-from tuq.measures.arguments import is_array
-from tuq.measures.calibration import for_each_target, positive, weights_for
-from tuq.measures.decomposition import Decomposition
-from tuq.measures.held_out import Rows, centre_of, held_out_rows, read
+from tuq.measures.arguments import is_array, proper_share
+from tuq.measures.held_out import Rows, centre_of, for_each_target, held_out_rows, mean_and_parts, positive, weights_for
 from tuq.measures.mixtures import of_class
-from tuq.measures.ranks import MOST_FIT_ROWS, conformal_bound, split_rows
-from tuq.measures.skew import Skew, fit_skew
+from tuq.measures.protocols import Decomposition
 from tuq.measures.weights import Weights, as_weights, weighted
 from tuq.sets.probabilities import surprise
+
+MOST_FIT_ROWS = 20_000
+_FIT_SHARE = 0.2
+_FEWEST_FOR_SKEW = 15
+_SKEW_EVIDENCE = 5.0  # In nats. Few samples of symmetric noise have as much.
+
+
+class Skew(NamedTuple):
+    """Errors fall off from ``mode`` on the scale ``below`` to one side, and ``above`` to the other."""
+
+    mode: Array
+    below: Array
+    above: Array
+
+    @staticmethod
+    def none(shape: tuple[int, ...]) -> "Skew":
+        """Symmetry around zero."""
+        return Skew(jnp.zeros(shape), jnp.ones(shape), jnp.ones(shape))
+
+    def distance(self, errors: Array) -> Array:
+        """How far each row's error lies from the mode, on the scale of its side."""
+        mode, below, above = (part[None] for part in self)
+        return jnp.maximum((errors - mode) / above, (mode - errors) / below)
+
+    def within(self, distance: Array) -> tuple[Array, Array]:
+        """The least and the greatest error within ``distance``."""
+        return self.mode - distance * self.below, self.mode + distance * self.above
 
 
 @pytree
@@ -54,13 +80,13 @@ class Calibration:
         """α₁·AU and α₂·EU, whose sum is the calibrated total."""
         if self.total is not None:
             raise ValueError("a total of your own has no parts: give calibrate weights instead")
-        return weighted(read(prediction, bool(self.classes))[1], self.weights)
+        return weighted(mean_and_parts(prediction, bool(self.classes))[1], self.weights)
 
     def interval(self, prediction: Any, coverage: Any = 0.9) -> Interval:
         """Intervals that hold a new row's target with probability at least ``coverage``: centre + √TU·[a, b]."""
         if self.classes:
             raise ValueError("this is a calibration of class probabilities: call prediction_set")
-        mean, parts = read(prediction, classifying=False)
+        mean, parts = mean_and_parts(prediction, classifying=False)
         targets = self.scores.shape[1:]
         if mean.shape[mean.ndim - len(targets) :] != targets:
             raise ValueError(f"predictions must end in the targets' shape {targets}, but have shape {mean.shape}")
@@ -76,7 +102,7 @@ class Calibration:
         """
         if not self.classes:
             raise ValueError("this is a calibration of real values: call interval")
-        mean, parts = read(prediction, classifying=True)
+        mean, parts = mean_and_parts(prediction, classifying=True)
         if mean.shape[-1:] != (self.classes,):
             raise ValueError(f"predictions must have {self.classes} classes last, but have shape {mean.shape}")
         total = _total(prediction, parts, self.weights, self.total) if self.scaled else None
@@ -86,10 +112,13 @@ class Calibration:
 def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = False) -> Calibration:
     """Calibrate any model on its ``prediction`` for rows that it did not train on, which are on the first axis.
 
+    This is split conformal prediction (Papadopoulos et al., 2002; Lei et al., 2018, arXiv:1604.04173): a region holds
+    each y whose score is at most the ⌈(n + 1)·coverage⌉-th of the n held-out scores.
+
     In regression about a fifth of the rows fit the weights, as ``fit_weights`` does, and any skew of the noise. The
     others give the scores |y − centre| / √TU, so coverage holds in finite samples that are exchangeable with the new
-    rows. Each target is calibrated alone. In classification the score is −p(y), which gives the smallest sets. It does
-    not depend on the weights, so every row serves both.
+    rows. Each target is calibrated alone. In classification the score is −p(y), which gives the smallest sets (Sadinle
+    et al., 2019). It does not depend on the weights, so every row serves both.
 
     The result has ``.interval(prediction, coverage)``, ``.prediction_set(prediction, coverage)``, the fitted
     ``.weights``, and ``.decompose(prediction)`` for the weighted AU and EU.
@@ -160,7 +189,7 @@ def _class_scores(probabilities: Array, total: Array | None) -> Array:
 
 @jax.jit
 def _interval(centre: Array, total: Array, skew: Skew, bound: Array) -> Interval:
-    lower, upper = (error * jnp.sqrt(positive(total)) for error in skew.within(bound))
+    lower, upper = (jnp.broadcast_to(error, total.shape) * jnp.sqrt(positive(total)) for error in skew.within(bound))
     # Rows whose score ties with the bound must stay inside, however the way back from a score rounds.
     padding = 4 * jnp.finfo(centre.dtype).eps * (jnp.abs(centre) / 4 + jnp.abs(lower) + jnp.abs(upper))
     return between(centre + (lower - padding), centre + (upper + padding))
@@ -171,3 +200,73 @@ def _prediction_set(probabilities: Array, total: Array | None, bound: Array, all
     likeliest = probabilities == probabilities.max(-1, keepdims=True)
     ties = 4 * jnp.finfo(bound.dtype).eps * jnp.abs(bound)
     return ~(_class_scores(probabilities, total) > bound + ties) | (likeliest & jnp.logical_not(allow_empty))
+
+
+def split_rows(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that fit a total, and those that give scores. Both are spread over all the rows, which may be sorted."""
+    step = next(step for step in itertools.count(round(0.618 * count)) if math.gcd(step, count) == 1)
+    order, fitting = np.arange(count) * step % count, count - _scoring_count(count)
+    return order[:fitting], order[fitting:]
+
+
+def conformal_bound(scores: Array, coverage: Any) -> Array:
+    """The ⌈(n + 1)·coverage⌉-th of n sorted ``scores``, on the first axis. Raises if there are too few."""
+    count = len(scores)
+    rank = _rank(count, proper_share(coverage, "coverage"))
+    if not is_traced(rank) and rank > count:
+        scores_needed, rows = needed(coverage)
+        more = f" (from {rows} held-out rows, if some fit the total)" if rows > scores_needed else ""
+        raise ValueError(
+            f"too few calibration rows: coverage {coverage:g} needs {scores_needed}{more}, but there are {count}"
+        )
+    return jnp.where(rank <= count, scores[jnp.clip(rank, 1, count).astype(int) - 1], jnp.nan)
+
+
+def needed(coverage: Any) -> tuple[int, int]:
+    """The fewest scores that support ``coverage``, and the fewest rows that ``split_rows`` gets them from.
+
+    >>> needed(0.9), needed(0.99)
+    ((9, 9), (99, 118))
+    """
+    least = max(math.ceil(1 / (1 - float(_lowered(coverage)))) - 1, 1)
+    return least, next(rows for rows in itertools.count(least) if _scoring_count(rows) >= least)
+
+
+def _scoring_count(rows: int) -> int:
+    """One short of a multiple of ten, scores meet 80% and 90% without rounding up, which would widen intervals."""
+    if rows < 20:
+        return rows
+    return 10 * min(round((max(rows * (1 - _FIT_SHARE), rows - MOST_FIT_ROWS) + 1) / 10), rows // 10) - 1
+
+
+def _rank(count: int, coverage: Any) -> Any:
+    return (np if isinstance(coverage, float) else jnp).ceil((count + 1) * _lowered(coverage))
+
+
+def _lowered(coverage: Any) -> Any:
+    """Just below ``coverage``, so that the rounding of a number such as 0.8 adds no rank."""
+    return coverage * (1 - 2 * np.finfo(float if isinstance(coverage, float) else coverage.dtype).eps)
+
+
+def fit_skew(errors: Float[Array, " rows"]) -> Skew:
+    """The asymmetric Laplace distribution of ``errors``, or symmetry unless they clearly favour it.
+
+    Unlike a fit by moments, it does not take heavy tails for skew.
+    """
+    count, symmetric = len(errors), Skew.none(())
+    if count < _FEWEST_FOR_SKEW:
+        return symmetric
+    size = positive(jnp.abs(errors).mean())
+
+    def roots(mode: Array) -> Array:
+        """The root of the summed distance on each side. One typical row on each keeps both scales from zero."""
+        gaps = errors / size - mode
+        return jnp.sqrt(jnp.stack([jnp.maximum(-gaps, 0).sum(), jnp.maximum(gaps, 0).sum()]) + 1)
+
+    modes = jnp.linspace(-2, 2, 81)
+    sides = jax.lax.map(roots, modes)
+    gains = count * jnp.log(2 * (count + 2) / sides.sum(1) ** 2)  # The log-likelihood, less that of symmetry.
+    shares = jax.nn.softmax(gains)
+    sides = (shares[:, None] * sides).sum(0)
+    fitted = Skew(size * (shares * modes).sum(), *sides / sides.mean())
+    return jax.tree.map(lambda own, plain: jnp.where(gains.max() > _SKEW_EVIDENCE, own, plain), fitted, symmetric)

@@ -1,19 +1,26 @@
-"""Any model's predictions for held-out rows, in the one form that calibration needs."""
+"""Any model's predictions for held-out rows, and fitting Proposal I's weights and ContNN's to them."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from tuq.core.checks import nan_unless, require
-from tuq.core.fusion import average, least, summed
-from tuq.core.pytrees import pytree, static
-from tuq.measures.arguments import is_array, matching, mean_of
-from tuq.measures.decomposition import Decomposition, decompose, decompose_members
-from tuq.measures.mixtures import NormalMixture, is_label, of_class
-from tuq.sets.members import of_members
-from tuq.sets.probabilities import as_array, surprise
+from tuq.core.pytrees import pytree, static, unchecked
+from tuq.measures.arguments import Probabilities, as_prediction, matching, mean_of
+from tuq.measures.decomposition import decompose
+from tuq.measures.imprecise import Contaminated
+from tuq.measures.mixtures import is_label, of_class
+from tuq.measures.protocols import Centred, Decomposition, provides
+from tuq.measures.weights import Weights
+from tuq.sets.probabilities import surprise
+
+_RATIO_PRIOR = 1.0  # The deviation of the normal prior on log(α₂ / α₁).
+_WIDEST_RATIO = 16.0
+_GRID, _ZOOMS = 33, 3
 
 
 @pytree
@@ -35,6 +42,10 @@ class Rows:
         """AU and EU, so that the rows can stand for their prediction."""
         return self.parts
 
+    def interval_centre(self) -> Array:
+        """That of their prediction."""
+        return self.centre
+
     def at(self, indices: Any) -> "Rows":
         """These rows alone."""
         return jax.tree.map(lambda values: values[indices], self)
@@ -46,7 +57,7 @@ def held_out_rows(prediction: Any, y: Any) -> Rows:
     if y.ndim == 0:
         raise ValueError("y needs rows on its first axis, but is one number")
     classifying = given.ndim > y.ndim and given.shape[-1] > 1
-    mean, parts = read(prediction, classifying)
+    mean, parts = mean_and_parts(prediction, classifying)
     y = matching(y, mean.shape[:-1] if classifying else mean.shape)
     if not classifying:
         return Rows(mean, parts, y, centre_of(prediction, mean), classifying)
@@ -54,17 +65,12 @@ def held_out_rows(prediction: Any, y: Any) -> Rows:
     return Rows(mean.reshape(y.size, -1), jax.tree.map(jnp.ravel, parts), y.ravel(), None, classifying)
 
 
-def read(prediction: Any, classifying: bool) -> tuple[Array, Decomposition]:
-    """A prediction's mean, AU and EU.
-
-    An array stands for point predictions, which all have AU = 1 and EU = 0, or for class probabilities. With more than
-    two axes, those have members on the first.
-    """
-    if classifying and is_array(prediction):
-        members = as_array(prediction, "probabilities")
-        return of_members(_mean_and_parts, members, "probabilities", stacked=members.ndim > 2)
-    mean = mean_of(prediction)
-    parts = Decomposition(jnp.ones(()), jnp.zeros(())) if is_array(prediction) else decompose(prediction)
+def mean_and_parts(prediction: Any, classifying: bool) -> tuple[Array, Decomposition]:
+    """A prediction's mean, AU and EU, checked and with one value of each part per row."""
+    prediction = as_prediction(prediction, "probabilities" if classifying else "points")
+    if isinstance(prediction, Probabilities):
+        return prediction.mean_and_parts()
+    mean, parts = mean_of(prediction), decompose(prediction)
     aleatoric, epistemic = (
         jnp.broadcast_to(jnp.asarray(part, float), mean.shape[:-1] if classifying else mean.shape)
         for part in (parts.aleatoric, parts.epistemic)
@@ -74,25 +80,9 @@ def read(prediction: Any, classifying: bool) -> tuple[Array, Decomposition]:
     return mean, parts
 
 
-def centre_of(prediction: Any, mean: Array) -> Any:
-    """Where an interval starts from: the members' means weighted by their precisions, or else the ``mean``.
-
-    A member that fits a region poorly tends to report more noise there, so this centre gives narrower intervals.
-    """
-    if isinstance(prediction, Rows):
-        return prediction.centre
-    return _by_precision(prediction, mean) if isinstance(prediction, NormalMixture) else mean
-
-
-def _mean_and_parts(members: Array) -> tuple[Array, Decomposition]:
-    return average(members), decompose_members(members)
-
-
-@jax.jit
-def _by_precision(mixture: NormalMixture, mean: Array) -> Array:
-    variances = jnp.maximum(mixture.variances, jnp.finfo(mean.dtype).tiny)
-    shares = jnp.where(variances == least(variances), 1, least(variances) / variances)
-    return mean + summed(shares * (mixture.means - mean)) / summed(shares)
+def centre_of(prediction: object, mean: Array) -> Array:
+    """Where a conformal interval starts from."""
+    return prediction.interval_centre() if provides(prediction, Centred) else mean
 
 
 @jax.jit
@@ -100,3 +90,117 @@ def _sound(mean: Array, aleatoric: Array, epistemic: Array) -> tuple[Array, Deco
     valid = jnp.isfinite(mean).all(-1) if mean.ndim > aleatoric.ndim else jnp.isfinite(mean)
     valid &= (aleatoric >= 0) & (epistemic >= 0) & jnp.isfinite(aleatoric + epistemic)
     return nan_unless(valid, mean), Decomposition(nan_unless(valid, aleatoric), nan_unless(valid, epistemic)), valid
+
+
+def fit_weights(prediction: Any, y: Any) -> Weights:
+    """The α₁ and α₂ with which TU best predicts each held-out row's loss. Rows are on the first axis.
+
+    In regression the loss is the squared error, and the score is the NLL of a normal distribution of variance TU. Each
+    target gets its own weights. In classification the loss is −log p(y), and the score is TU − loss·log TU. Both scores
+    are proper (Gneiting and Raftery, 2007): least where TU is the expected loss.
+
+    log(α₂ / α₁) is its posterior mean under a normal prior around 0, so with few rows the total stays near a multiple
+    of AU + EU. The weights set a scale, so they need not meet the paper's condition: see ``Weights.meets_condition``.
+
+    >>> import numpy as np, tuq
+    >>> spread, noise = np.random.default_rng(0).uniform(size=(2, 50_000))
+    >>> prediction = tuq.NormalMixture([-spread, spread], noise)
+    >>> weights = fit_weights(prediction, np.random.default_rng(1).normal(0, np.sqrt(noise / 2 + 3 * spread**2)))
+    >>> print(f"{weights.aleatoric:.1f} {weights.epistemic:.0f}")
+    0.5 3
+    """
+    return weights_for(held_out_rows(prediction, y))
+
+
+def fit_bnn_weight(prediction: Any, y: Any) -> Float[Array, ""]:
+    """The ``bnn_weight`` that suits a ContNN's ``prediction`` of held-out rows, whatever weight that was made with.
+
+    It is the posterior mean ∫ w·exp(−NLL(w)) dw / ∫ exp(−NLL(w)) dw over [0, 1]. The NLL is that of a normal
+    distribution with ContNN's mean and TU, or of its class probabilities. The state does not depend on the weight,
+    so ``dataclasses.replace(model, bnn_weight=...)`` needs no new fit.
+
+    >>> import numpy as np, tuq
+    >>> from tuq.measures.imprecise import IntervalNormal, contaminate
+    >>> y, zero = np.random.default_rng(0).normal(0, 2, 5000), tuq.NormalMixture(np.zeros((1, 5000)), 3.0)
+    >>> prediction = contaminate(zero, IntervalNormal(zero, np.full(5000, 5.0)), 0.5)
+    >>> print(f"{fit_bnn_weight(prediction, y):.1f}")  # 3 + (0.2 · 5)² = 2²
+    0.8
+    """
+    if not isinstance(prediction, Contaminated):
+        raise ValueError(f"prediction must be a ContNN's, but is a {type(prediction).__name__}")
+    rows = held_out_rows(prediction, y)
+    return _bnn_weight(prediction, rows.y, rows.classifying)
+
+
+@jax.jit
+def weights_for(rows: Rows) -> Weights:
+    """``fit_weights`` for rows that are checked already."""
+    fit = _scale_for_surprise if rows.classifying else _scale_for_squares
+
+    def one_target(loss: Array, aleatoric: Array, epistemic: Array) -> Weights:
+        def fitted(log_ratio: Array) -> tuple[Array, Array]:
+            total = aleatoric + jnp.exp(log_ratio) * epistemic
+            # The floors bound the say of a row that is wrong though its AU and EU are both zero, or exactly right.
+            scale, score = fit(loss / _unit(loss) + 1e-12, jnp.maximum(total / _unit(total), 1e-9))
+            return scale * (_unit(loss) / _unit(total)), score
+
+        log_ratio = posterior_mean(
+            lambda at: fitted(at)[1] + (at / _RATIO_PRIOR) ** 2 / 2, -_WIDEST_RATIO, _WIDEST_RATIO
+        )
+        scale = fitted(log_ratio)[0]
+        return unchecked(Weights, aleatoric=scale, epistemic=scale * jnp.exp(log_ratio))
+
+    return for_each_target(one_target, rows.loss, rows.parts.aleatoric, rows.parts.epistemic)
+
+
+def for_each_target(function: Callable[..., Any], *columns: Array) -> Any:
+    """Apply a function of vectors of rows to each place on the axes that follow the rows."""
+    for _ in columns[0].shape[1:]:
+        function = jax.vmap(function, in_axes=1)
+    return function(*columns)
+
+
+def posterior_mean(score: Callable[[Array], Array], lowest: float, highest: float) -> Array:
+    """The mean of the density ∝ exp(−score) on an interval, by a grid that closes in on where its mass is."""
+
+    def zoom(window: Array, _: None) -> tuple[Array, Array]:
+        points = window[0] + (window[1] - window[0]) * (jnp.arange(_GRID) + 0.5) / _GRID
+        shares = jax.nn.softmax(-jax.lax.map(score, points))
+        mean = (shares * points).sum()
+        reach = 5 * jnp.sqrt((shares * (points - mean) ** 2).sum() + ((points[1] - points[0]) / 4) ** 2)
+        return jnp.clip(jnp.stack([mean - reach, mean + reach]), lowest, highest), mean
+
+    return jax.lax.scan(zoom, jnp.array([lowest, highest], float), length=_ZOOMS)[1][-1]
+
+
+def positive(values: Array) -> Array:
+    """``values``, kept from zero so that they can divide."""
+    return jnp.maximum(values, jnp.finfo(values.dtype).tiny)
+
+
+def _unit(values: Array) -> Array:
+    return jnp.where(values.mean() == 0, 1, values.mean())
+
+
+def _scale_for_squares(squares: Array, total: Array) -> tuple[Array, Array]:
+    """The best factor on ``total``, and the score with it, up to a constant."""
+    scale = (squares / total).mean()
+    return scale, jnp.log(scale * total).sum() / 2
+
+
+def _scale_for_surprise(surprise: Array, total: Array) -> tuple[Array, Array]:
+    """The same for −log p(y). Dividing by its mean square counts the evidence in mistakes, not in rows."""
+    scale = surprise.mean() / total.mean()
+    return scale, -(surprise * jnp.log(scale * total)).sum() / (surprise**2).mean()
+
+
+@jax.jit(static_argnums=2)
+def _bnn_weight(prediction: Any, y: Array, classifying: bool) -> Array:
+    def score(weight: Array) -> Array:
+        mixed = dataclasses.replace(prediction, weight=weight)
+        if classifying:
+            return -jnp.maximum(mixed.log_prob(y), jnp.log(jnp.finfo(y.dtype).tiny)).sum()
+        total = positive(decompose(mixed).total)
+        return ((y - mixed.mean) ** 2 / total + jnp.log(total)).sum() / 2
+
+    return posterior_mean(score, 0.0, 1.0)

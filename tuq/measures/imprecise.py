@@ -1,4 +1,4 @@
-"""Imprecise predictions: those of interval networks, and their contamination of a precise one."""
+"""Imprecise predictions: sets of distributions, intervals around a precise one, and the contamination of the two."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,16 +9,63 @@ from jaxtyping import Array, Float
 from tuq.core.pytrees import pytree, unchecked
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.softmax import softmax
-from tuq.measures.decomposition import Decomposition, decompose
-from tuq.measures.mixtures import CategoricalMixture, NormalMixture, as_prediction
+from tuq.measures.arguments import as_model_prediction
+from tuq.measures.decomposition import decompose
+from tuq.measures.mixtures import CategoricalMixture, NormalMixture, of_class
+from tuq.measures.protocols import Bounded, Credal, Decomposable, Decomposition, Prediction, provides
 from tuq.sets.credal import CredalSet
+from tuq.sets.random_set import RandomSet
 
 if TYPE_CHECKING:
     from tuq.sets.pbox import PBox
 
 
 @pytree
-class _Band:
+class SetPrediction:
+    distributions: Any
+
+    @property
+    def mean(self) -> Float[Array, "*batch classes"]:
+        """The class probabilities at the centre of the set."""
+        return self.distributions.centre
+
+    def log_prob(self, y: Any) -> Float[Array, "*batch"]:
+        """The log of ``mean`` at each row's class ``y``. A probability that underflowed counts as the least float."""
+        mean = self.mean
+        return of_class(jnp.log(jnp.maximum(mean, jnp.finfo(mean.dtype).tiny)), y)
+
+    def decompose(self) -> Decomposition:
+        """AU is the lower entropy H_*, and EU is H* − H_*."""
+        return decompose(self.distributions)
+
+
+@pytree
+class CredalPrediction(SetPrediction):
+    """An interval of probability for each class. Its centre is lower + a·(upper − lower), summing to 1."""
+
+    @property
+    def credal_set(self) -> CredalSet:
+        """The distributions inside the intervals."""
+        return self.distributions
+
+
+@pytree
+class RandomSetPrediction(SetPrediction):
+    """Masses on sets of classes. Its centre is the pignistic distribution."""
+
+    @property
+    def random_set(self) -> RandomSet:
+        """The focal sets and their masses."""
+        return self.distributions
+
+    @property
+    def credal_set(self) -> CredalSet:
+        """Each class's belief and plausibility. These intervals hold more than the random set that is decomposed."""
+        return self.random_set.reachable()
+
+
+@pytree
+class Band:
     """A precise prediction of one member, whose location is known only to within ``half_width``."""
 
     centre: Any
@@ -35,7 +82,7 @@ class _Band:
 
 
 @pytree
-class IntervalNormal(_Band):
+class IntervalNormal(Band):
     """Normal noise around a mean that lies in an interval."""
 
     centre: NormalMixture
@@ -56,7 +103,7 @@ class IntervalNormal(_Band):
 
 
 @pytree
-class IntervalLogits(_Band):
+class IntervalLogits(Band):
     """A softmax over logits that lie in intervals."""
 
     centre: CategoricalMixture
@@ -78,10 +125,10 @@ class IntervalLogits(_Band):
 
 
 @pytree
-class _Contaminated:
+class Contaminated:
     """Equation (16): ``weight`` times a precise prediction, plus 1 − ``weight`` times an imprecise one."""
 
-    precise: Any
+    precise: Prediction
     imprecise: Any
     weight: Float[Array, ""]
 
@@ -93,14 +140,15 @@ class _Contaminated:
     def log_prob(self, y: Any) -> Array:
         """The log-probability of ``y`` at the centre of the set."""
         parts = jnp.stack([self.precise.log_prob(y), self.imprecise.log_prob(y)], -1)
-        return jax.nn.logsumexp(parts, -1, b=jnp.stack([self.weight, 1 - self.weight], -1))
+        shares = jnp.stack([self.weight, 1 - self.weight], -1)
+        return jax.nn.logsumexp(parts, -1, b=jax.lax.broadcast_to_rank(shares, parts.ndim))
 
     def _mixed(self, precise: Array, imprecise: Array) -> Array:
         return self.weight * precise + (1 - self.weight) * imprecise
 
 
 @pytree
-class ContaminatedRegression(_Contaminated):
+class ContaminatedRegression(Contaminated):
     """A ContNN's prediction of a real number."""
 
     @property
@@ -118,11 +166,11 @@ class ContaminatedRegression(_Contaminated):
         if not isinstance(self.precise, NormalMixture):
             raise ValueError(f"a p-box needs a NormalMixture as the precise part, not a {type(self.precise).__name__}")
         members, noise = len(self.precise.means), decompose(self.imprecise).aleatoric
+        means, deviations = self.precise.means, jnp.sqrt(_beside(self.precise.variances, noise))
         shares = dist.Categorical(jnp.append(jnp.full(members, self.weight / members), 1 - self.weight))
-        deviations = jnp.sqrt(_beside(self.precise.variances, noise))
 
         def mixture(end: Array) -> dist.Distribution:
-            return dist.MixtureSameFamily(shares, dist.Normal(_beside(self.precise.means, end), deviations))
+            return dist.MixtureSameFamily(shares, dist.Normal(_beside(means, end), deviations))
 
         bounds = self.imprecise.bounds
         return PBox.from_distributions(lower_cdf=mixture(bounds.upper), upper_cdf=mixture(bounds.lower))
@@ -130,12 +178,12 @@ class ContaminatedRegression(_Contaminated):
     def decompose(self) -> Decomposition:
         """AU is the precise model's noise variance, and EU the square of the weighted half-width."""
         own = self.imprecise
-        squared = decompose(own).epistemic if hasattr(own, "decompose") else own.bounds.radius**2
+        squared = decompose(own).epistemic if provides(own, Decomposable) else own.bounds.radius**2
         return Decomposition(decompose(self.precise).aleatoric, (1 - self.weight) ** 2 * squared)
 
 
 @pytree
-class ContaminatedClassification(_Contaminated):
+class ContaminatedClassification(Contaminated):
     """A ContNN's prediction of a class."""
 
     @property
@@ -150,12 +198,12 @@ class ContaminatedClassification(_Contaminated):
 
 def contaminate(precise: Any, imprecise: Any, weight: Any) -> ContaminatedRegression | ContaminatedClassification:
     """Combine two predictions for the same rows by equation (16)."""
-    classifying = "credal_set" in dir(imprecise)
-    if not classifying and "bounds" not in dir(imprecise):
+    classifying = provides(imprecise, Credal)
+    if not classifying and not provides(imprecise, Bounded):
         raise ValueError(
             f"an interval model's prediction needs .bounds or .credal_set, but {type(imprecise).__name__} has neither"
         )
-    precise = as_prediction(precise, jnp.shape(imprecise.mean) if classifying else None)
+    precise = as_model_prediction(precise, jnp.shape(imprecise.mean) if classifying else None)
     if jnp.shape(precise.mean) != jnp.shape(imprecise.mean):
         shapes = f"{jnp.shape(precise.mean)} and {jnp.shape(imprecise.mean)}"
         raise ValueError(f"both models must have the same task, but their means have shapes {shapes}")

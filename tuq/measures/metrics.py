@@ -16,7 +16,9 @@ from tuq.core.checks import nan_unless, require, require_count
 from tuq.core.sorting import ascending_order
 from tuq.intervals.interval import Interval
 from tuq.measures.arguments import matching, mean_of, probabilities_of, proper_share
-from tuq.measures.mixtures import NormalMixture, is_label, of_class
+from tuq.measures.imprecise import Band, Contaminated
+from tuq.measures.mixtures import NormalMixture, is_class, is_label, of_class
+from tuq.measures.protocols import Prediction, provides
 
 Score = Float[Array, ""]
 
@@ -27,7 +29,7 @@ def nll(prediction: Any, y: Any) -> Score:
     >>> print(f"{nll([[0.5, 0.5]], [1]):.3f}")
     0.693
     """
-    if hasattr(prediction, "log_prob"):
+    if provides(prediction, Prediction):
         shape = jnp.shape(prediction.mean)
         return -prediction.log_prob(matching(y, shape[:-1] if jnp.asarray(y).ndim < len(shape) else shape)).mean()
     return -jnp.log(_chances(prediction, y)[1]).mean()
@@ -53,7 +55,7 @@ def accuracy(prediction: Any, y: Any) -> Score:
 
 
 def brier_score(prediction: Any, y: Any) -> Score:
-    """Σ_c (p_c − 1[y = c])², from 0 to 2. With two classes that is twice the score of one class alone.
+    """Σ_c (p_c − 1[y = c])², from 0 to 2 (Brier, 1950). With two classes that is twice the score of one alone.
 
     >>> print(brier_score([[0.75, 0.25]], [0]))
     0.125
@@ -63,6 +65,8 @@ def brier_score(prediction: Any, y: Any) -> Score:
 
 def calibration_error(prediction: Any, y: Any, bins: int = 15) -> Score:
     """Σ_b (share of rows in b)·|accuracy − confidence|, over equal bins (lower, upper] of the top probability.
+
+    This is the expected calibration error of Naeini et al. (2015).
 
     >>> print(calibration_error([[0.75, 0.25]] * 2, [0, 1]))
     0.25
@@ -75,7 +79,7 @@ def calibration_error(prediction: Any, y: Any, bins: int = 15) -> Score:
 def crps(prediction: Any, y: Any) -> Score:
     """The continuous ranked probability score E|X − y| − ½·E|X − X′|, exact for mixtures of normal distributions.
 
-    A set of distributions is scored at its centre.
+    The form is Gneiting and Raftery's (2007). A set of distributions is scored at its centre.
 
     >>> print(f"{crps(NormalMixture([0.0], [1.0]), 0.0):.4f}")
     0.2337
@@ -106,7 +110,7 @@ def width(region: Any) -> Score:
 
 
 def interval_score(interval: Interval, y: Any, coverage: Any = 0.9) -> Score:
-    """Winkler's score: the width, plus 2 / (1 − ``coverage``) times the distance by which ``y`` lies outside.
+    """Winkler's (1972) score: the width, plus 2 / (1 − ``coverage``) times the distance by which ``y`` lies outside.
 
     >>> print(interval_score(Interval(0, 1), 2.0, coverage=0.5))
     5.0
@@ -116,6 +120,8 @@ def interval_score(interval: Interval, y: Any, coverage: Any = 0.9) -> Score:
 
 def auroc(scores: Any, positives: Any) -> Score:
     """The chance that a positive row scores above a negative one, with ties as half. NaN unless both kinds occur.
+
+    This is the area under the ROC curve (Hanley and McNeil, 1982).
 
     >>> print(auroc([0.1, 0.4, 0.4, 0.8], [False, False, True, True]))
     0.875
@@ -153,9 +159,9 @@ def _normals(prediction: Any) -> tuple[Array, Array, Array]:
     if isinstance(prediction, NormalMixture):
         count = len(prediction.means)
         return prediction.means, prediction.variances, jnp.full(count, 1 / count)
-    if hasattr(prediction, "centre"):
+    if isinstance(prediction, Band):
         return _normals(prediction.centre)
-    if not hasattr(prediction, "imprecise"):
+    if not isinstance(prediction, Contaminated):
         raise ValueError(f"crps needs a mixture of normal distributions, but got {type(prediction).__name__}")
     *first, precise = _normals(prediction.precise)
     *second, imprecise = _normals(prediction.imprecise)
@@ -175,7 +181,7 @@ def _correct(probabilities: Array, chance: Array, y: Array) -> Array:
 
 @jax.jit
 def _brier_score(probabilities: Array, y: Array) -> Score:
-    errors = probabilities - (y[..., None] == jnp.arange(probabilities.shape[-1]))
+    errors = probabilities - is_class(y, probabilities.shape[-1])
     return nan_unless(is_label(y, probabilities.shape[-1]), (errors**2).sum(-1)).mean()
 
 
@@ -188,9 +194,11 @@ def _calibration_error(probabilities: Array, correct: Array, bins: int) -> Score
 
 @jax.jit
 def _crps(means: Array, variances: Array, shares: Array, y: Array) -> Score:
+    tiny = jnp.finfo(means.dtype).tiny
+
     def distance(mean: Array, variance: Array) -> Array:
         """E|X − Y| for X from the mixture and a normal Y, averaged over the rows."""
-        gap, spread = means - mean, jnp.sqrt(2 * jnp.maximum(variances + variance, jnp.finfo(means.dtype).tiny))
+        gap, spread = means - mean[None], jnp.sqrt(2 * jnp.maximum(variances + variance[None], tiny))
         each = gap * erf(gap / spread) + spread / np.sqrt(np.pi) * jnp.exp(-((gap / spread) ** 2))
         return (shares * each.reshape(len(shares), -1).mean(1)).sum()
 

@@ -9,13 +9,12 @@ from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Shaped
 
 from tuq.core.checks import is_broken, nan_unless, require
-from tuq.core.fusion import average, greatest
+from tuq.core.fusion import average, greatest, least, summed
 from tuq.core.pytrees import assign, pytree, static, unchecked
 from tuq.intervals.rounding import finite
-from tuq.measures.arguments import is_array
-from tuq.measures.decomposition import Decomposition, decompose_members
+from tuq.measures.protocols import Decomposition
 from tuq.sets.members import over_members
-from tuq.sets.probabilities import distributions, surprise
+from tuq.sets.probabilities import entropy_terms
 
 
 @pytree
@@ -49,25 +48,41 @@ class NormalMixture:
 
     @jax.jit
     def decompose(self) -> Decomposition:
-        """The law of total variance: the mean of the variances, and the variance of the means."""
-        offsets = self.means - self.means[0]
-        return Decomposition(average(self.variances), average((offsets - average(offsets)) ** 2))
+        """The law of total variance: AU = E[σ²] and EU = Var[μ] over the members (Depeweg et al., 2018)."""
+        offsets = self.means - self.means[:1]
+        return Decomposition(average(self.variances), average((offsets - average(offsets)[None]) ** 2))
 
     def log_prob(self, y: Any) -> Array:
         """The log-density of each row at ``y``."""
-        each = norm.logpdf(jnp.asarray(y)[..., None], *self._components())
+        each = norm.logpdf(*self._at(y))
         return jax.nn.logsumexp(each.sum(-2) if self.joint else each, -1) - jnp.log(len(self.means))
 
     def cdf(self, y: Any) -> Array:
         """The probability of a value up to ``y``, for each target."""
-        return norm.cdf(jnp.asarray(y)[..., None], *self._components()).mean(-1)
+        return norm.cdf(*self._at(y)).mean(-1)
 
     def shifted(self, offset: Array) -> "NormalMixture":
         """The same mixture with ``offset`` added to every mean."""
-        return unchecked(NormalMixture, means=self.means + offset, variances=self.variances, joint=self.joint)
+        return unchecked(
+            NormalMixture,
+            means=self.means + jax.lax.broadcast_to_rank(offset, self.means.ndim),
+            variances=self.variances,
+            joint=self.joint,
+        )
 
-    def _components(self) -> tuple[Array, Array]:
-        return jnp.moveaxis(self.means, 0, -1), jnp.sqrt(jnp.moveaxis(self.variances, 0, -1))
+    @jax.jit
+    def interval_centre(self) -> Array:
+        """Σ(μ/σ²) / Σ(1/σ²) over the members. One that fits a region poorly tends to report more noise there."""
+        variances, mean = jnp.maximum(self.variances, jnp.finfo(self.means.dtype).tiny), self.mean
+        smallest = least(variances)[None]
+        shares = jnp.where(variances == smallest, 1, smallest / variances)
+        return mean + summed(shares * (self.means - mean[None])) / summed(shares)
+
+    def _at(self, y: Any) -> list[Array]:
+        """``y``, the means and the deviations at one rank, with members last."""
+        parts = jnp.asarray(y)[..., None], jnp.moveaxis(self.means, 0, -1), jnp.moveaxis(self.variances, 0, -1)
+        y, means, variances = (jax.lax.broadcast_to_rank(part, max(parts[0].ndim, parts[1].ndim)) for part in parts)
+        return [y, means, jnp.sqrt(variances)]
 
 
 @pytree
@@ -96,7 +111,7 @@ class CategoricalMixture:
 
     @jax.jit
     def decompose(self) -> Decomposition:
-        """Expected entropy and mutual information."""
+        """AU = E[H(p)] and EU = H(E[p]) − AU over the members (Depeweg et al., 2018)."""
         return over_members(lambda logits: decompose_members(jax.nn.softmax(logits)), self.logits)
 
     def log_prob(self, y: Any) -> Array:
@@ -107,20 +122,16 @@ class CategoricalMixture:
     def _log_mean(self) -> Float[Array, "*batch classes"]:
         each = jax.nn.log_softmax(self.logits)
         peak = jax.lax.stop_gradient(finite(greatest(each)))
-        mean = average(jnp.exp(each - peak))
+        mean = average(jnp.exp(each - peak[None]))
         return jnp.where(mean == 0, -jnp.inf, peak + jnp.log(jnp.where(mean == 0, 1, mean)))
 
 
-def as_prediction(value: Any, shape: tuple[int, ...] | None) -> Any:
-    """Accept an array of class probabilities of this ``shape``, or members' first. Regression has no ``shape``."""
-    if not is_array(value):
-        return value
-    if shape is None:
-        raise ValueError("in regression, predict must return a prediction such as tuq.NormalMixture, not an array")
-    members = distributions(value, "probabilities")
-    if shape not in (members.shape, members.shape[1:]):
-        raise ValueError(f"probabilities must have shape {shape}, after any members, but have shape {members.shape}")
-    return unchecked(CategoricalMixture, logits=-surprise(members if members.ndim > len(shape) else members[None]))
+def decompose_members(probabilities: Float[Array, "members *batch classes"]) -> Decomposition:
+    """Expected entropy, and the mutual information between the class and the member."""
+    aleatoric = average(entropy_terms(probabilities).sum(-1))
+    information = jnp.maximum(entropy_terms(average(probabilities)).sum(-1) - aleatoric, 0)
+    agreed = (least(probabilities) == greatest(probabilities)).all(-1) & ~jnp.isnan(aleatoric)
+    return Decomposition(aleatoric, jnp.where(agreed, 0, information))
 
 
 def is_label(y: Any, classes: int, name: str = "y", ignored: Any = False) -> Any:
@@ -129,6 +140,11 @@ def is_label(y: Any, classes: int, name: str = "y", ignored: Any = False) -> Any
         valid = ignored | ((y >= 0) & (y < classes) & (y * 1 % 1 == 0))
     require(valid, f"{name} must hold whole numbers from 0 to {classes - 1}", **{name: y})
     return valid
+
+
+def is_class(y: Array, classes: int) -> Array:
+    """One boolean per class, which is true at ``y``."""
+    return y[..., None] == jax.lax.broadcast_to_rank(jnp.arange(classes), y.ndim + 1)
 
 
 def of_class(values: Shaped[Array, "*batch classes"], y: Any) -> Float[Array, "*batch"]:
@@ -143,4 +159,4 @@ def of_class(values: Shaped[Array, "*batch classes"], y: Any) -> Float[Array, "*
 @jax.jit
 def _of_class(values: Array, y: Array) -> tuple[Array, Array]:
     valid = is_label(y * 1, values.shape[-1])
-    return jnp.where(valid, jnp.where(y[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1), jnp.nan), valid
+    return jnp.where(valid, jnp.where(is_class(y, values.shape[-1]), values, 0).sum(-1), jnp.nan), valid

@@ -1,6 +1,7 @@
 """The paper's Proposal I: TU = α₁·AU + α₂·EU, and its four rules for the weights."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,26 @@ from tuq.core.checks import nan_unless, require
 from tuq.core.fusion import greatest, least
 from tuq.core.pytrees import assign, pytree, unchecked
 from tuq.intervals.interval import Interval
-from tuq.measures.arguments import is_array
-from tuq.measures.decomposition import Decomposition, decompose
-from tuq.measures.mixtures import NormalMixture
+from tuq.measures.arguments import as_prediction, is_array
+from tuq.measures.decomposition import decompose
+from tuq.measures.imprecise import SetPrediction
+from tuq.measures.protocols import (
+    Bounded,
+    Credal,
+    Decomposition,
+    MemberMeans,
+    MemberProbabilities,
+    Prediction,
+    provides,
+)
 from tuq.sets.members import of_members
 
 _MOST_SENSITIVITY = 100.0
+
+
+class _Ends(Protocol):
+    lower: Array
+    upper: Array
 
 
 @pytree
@@ -75,8 +90,8 @@ class Weights:
         >>> print(f"{Weights.from_crednn(tuq.CredalSet([0, 0], [1, 1])).epistemic:.3f}")  # 1 + ln 2
         1.693
         """
-        sets = getattr(prediction, "distributions", None) or getattr(prediction, "credal_set", prediction)
-        if is_array(sets) or hasattr(sets, "log_prob"):
+        sets = prediction.distributions if isinstance(prediction, SetPrediction) else _credal_set(prediction)
+        if is_array(sets) or provides(sets, Prediction):
             raise ValueError(f"the CredNN rule needs a set of distributions, but got {type(prediction).__name__}")
         return _with_imprecision(decompose(sets).epistemic)
 
@@ -90,11 +105,11 @@ class Weights:
         >>> print(Weights.from_inn(Interval(10, 13), scale=2).epistemic)
         2.5
         """
-        bounds = prediction if isinstance(prediction, Interval) else getattr(prediction, "bounds", None)
-        if bounds is not None:
+        bounds = prediction.bounds if provides(prediction, Bounded) else prediction
+        if isinstance(bounds, Interval):
             return _with_imprecision(_unit_free(bounds.width, scale))
-        credal = getattr(prediction, "credal_set", prediction)
-        if not hasattr(credal, "upper"):
+        credal = _credal_set(prediction)
+        if not provides(credal, _Ends):
             raise ValueError(f"the INN rule needs .bounds or .credal_set, but {type(prediction).__name__} has neither")
         return _with_imprecision((credal.upper - credal.lower).max(-1))
 
@@ -108,12 +123,12 @@ class Weights:
         >>> print(Weights.from_ensemble([[0.25, 0.75], [0.75, 0.25]]).epistemic)
         1.5
         """
-        if isinstance(prediction, NormalMixture):
+        if provides(prediction, MemberMeans) and not provides(prediction, MemberProbabilities):
             return _with_imprecision(_unit_free(_range(prediction.means), scale))
-        members = getattr(prediction, "probabilities", prediction)
-        if not is_array(members):
+        members = as_prediction(prediction, "members")
+        if not provides(members, MemberProbabilities):
             raise ValueError(f"the ensemble rule needs a prediction with members, but got {type(prediction).__name__}")
-        return _with_imprecision(of_members(_widest_range, members, "probabilities"))
+        return _with_imprecision(of_members(_widest_range, members.probabilities, "probabilities"))
 
 
 def weighted_total(parts: Any, weights: Any) -> Array:
@@ -132,20 +147,23 @@ def weighted(parts: Any, weights: Any) -> Decomposition:
     parts = parts if isinstance(parts, Decomposition) else decompose(parts)
     weights = as_weights(weights)
     aleatoric, epistemic = jnp.asarray(parts.aleatoric, float), jnp.asarray(parts.epistemic, float)
-    valid = ~(aleatoric < 0) & ~(epistemic < 0)
+    valid = ~jnp.logical_or(*jnp.broadcast_arrays(aleatoric < 0, epistemic < 0))
     require(valid, "uncertainties must not be negative", aleatoric=aleatoric, epistemic=epistemic)
-    return Decomposition(
-        weights.aleatoric * nan_unless(valid, aleatoric), weights.epistemic * nan_unless(valid, epistemic)
-    )
+    pairs = (weights.aleatoric, aleatoric), (weights.epistemic, epistemic)
+    return Decomposition(*(jnp.multiply(*jnp.broadcast_arrays(a, nan_unless(valid, part))) for a, part in pairs))
 
 
 def as_weights(weights: Any) -> Weights:
     """Accept a pair in place of ``Weights``."""
     if isinstance(weights, Weights):
         return weights
-    if not is_array(weights) or not hasattr(weights, "__len__") or len(weights) != 2:
+    if not is_array(weights) or not isinstance(weights, Collection) or len(weights) != 2:
         raise ValueError(f"weights must be Weights or a pair (aleatoric, epistemic), but is {weights!r}")
     return Weights(*weights)
+
+
+def _credal_set(prediction: object) -> Any:
+    return prediction.credal_set if provides(prediction, Credal) else prediction
 
 
 def _meets_condition(aleatoric: Array, epistemic: Array) -> Array:
@@ -171,4 +189,5 @@ def _unit_free(width: Array, scale: Any) -> Array:
         raise ValueError("in regression the rule needs scale, the standard deviation of the training targets")
     scale = jnp.asarray(scale, float)
     require(scale >= 0, "scale must not be negative", scale=scale)
-    return width / nan_unless(scale >= 0, jnp.where(scale == 0, 1, scale))  # A constant target has no unit to remove.
+    unit = nan_unless(scale >= 0, jnp.where(scale == 0, 1, scale))  # A constant target has no unit to remove.
+    return jnp.divide(*jnp.broadcast_arrays(width, unit))

@@ -1,4 +1,4 @@
-"""The contamination network, ContNN: the paper's Proposal II."""
+"""The contamination network, ContNN: the paper's Proposal II. Fitted beside its parts, it shares their fits."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,12 +9,14 @@ from jaxtyping import PRNGKeyArray
 
 from tuq.core.checks import nan_unless, require
 from tuq.measures.imprecise import ContaminatedClassification, ContaminatedRegression, contaminate
-from tuq.models.model import as_model, fit_masked
+from tuq.models.model import ModelLike, NetworkModel, as_model, fit_masked
+from tuq.models.registry import stored
 
 
+@stored("contnn")
 @dataclasses.dataclass(frozen=True)
 class ContNN:
-    """Equation (16): ``bnn_weight`` times a precise model, plus 1 − ``bnn_weight`` times an interval model.
+    """The paper's equation (16): w times a precise model plus 1 − w times an interval model, for w = ``bnn_weight``.
 
     AU is the precise model's. EU is the interval model's half-width h, weighted: ((1 − w)·h)² in regression and
     (1 − w)·h in classification. The state is the pair of the two models' states, and does not depend on the weight.
@@ -23,13 +25,13 @@ class ContNN:
     prediction has ``.bounds`` or ``.credal_set``.
 
     >>> import jax, numpy as np, tuq
-    >>> x = np.linspace(-1, 1, 100)
-    >>> task, brief = tuq.Classification(2), tuq.Training(steps=300)
+    >>> x = np.linspace(0, 1, 100)
+    >>> task, brief = tuq.Regression(), tuq.Training(steps=300)
     >>> model = tuq.contnn(tuq.bnn(task, training=brief), tuq.inn(task, training=brief))
-    >>> state = model.fit(jax.random.key(0), x, x > 0)
-    >>> parts = tuq.decompose(model.predict(state, [0.0, 5.0]))  # on the border, and far from the data
-    >>> print(parts.aleatoric.argmax(), parts.epistemic.argmax())
-    0 1
+    >>> state = model.fit(jax.random.key(0), x, x + np.random.default_rng(0).normal(0, 0.1, 100))
+    >>> parts = tuq.decompose(model.predict(state, [0.5, 3.0]))  # inside the data, and far outside
+    >>> print(parts.epistemic > parts.aleatoric)
+    [False  True]
     """
 
     precise: Any
@@ -37,15 +39,15 @@ class ContNN:
     bnn_weight: Any = 0.5
 
     def __post_init__(self) -> None:
-        tasks = [getattr(part, "task", None) for part in self.parts]
-        if None not in tasks and tasks[0] != tasks[1]:
+        tasks = [part.task for part in self.parts if isinstance(part, NetworkModel)]
+        if len(tasks) == 2 and tasks[0] != tasks[1]:
             raise ValueError(f"both models must have the same task, but have {tasks[0]} and {tasks[1]}")
         if jnp.ndim(self.bnn_weight) != 0:
             raise ValueError(f"bnn_weight must be one number, but has shape {jnp.shape(self.bnn_weight)}")
         require(self._weight_is_valid, "bnn_weight must lie in [0, 1]", bnn_weight=self.bnn_weight)
 
     @property
-    def parts(self) -> tuple[Any, Any]:
+    def parts(self) -> tuple[ModelLike, ModelLike]:
         """The two models. Both get the ContNN's own key, so a sweep that holds them too fits each only once."""
         return as_model(self.precise), as_model(self.interval)
 
@@ -75,7 +77,7 @@ def predict_with_each(
     """Fit every model with ``key`` and predict for ``x_new``. One that is also part of a ContNN is fitted only once."""
     fitted: list[tuple[Any, Any]] = []
 
-    def prediction_of(model: Any) -> Any:
+    def prediction_of(model: ModelLike) -> Any:
         if isinstance(model, ContNN):
             return model.combine(*map(prediction_of, model.parts))
         for known, prediction in fitted:

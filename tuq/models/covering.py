@@ -1,30 +1,36 @@
-"""The interval network of Oala et al.: intervals around every weight, trained to cover the labels."""
+"""The interval network of Oala et al. (2020): intervals around every weight, trained to cover the labels."""
 
+import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from tuq.core.checks import require
 from tuq.core.pytrees import pytree
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.propagation import propagate
 from tuq.intervals.softmax import softmax
 from tuq.measures.imprecise import IntervalLogits, IntervalNormal
 from tuq.models.examples import Examples
+from tuq.models.inn import INN
 from tuq.models.layers import fan_in
-from tuq.models.network import Network, Variables
-from tuq.models.tasks import Regression, Task
-from tuq.models.training import Training
+from tuq.models.model import State
+from tuq.models.network import MLP, Network, Variables
+from tuq.models.registry import stored
+from tuq.models.tasks import Regression
 
 _FIRST_REACH = 0.1  # Divided by the fan-in, so that a layer of any size starts about as narrow.
 
 
+@stored("covered")
 class Covered(NamedTuple):
     """A point network, and the logarithms of how far each weight's interval reaches below and above it."""
 
     variables: Variables
-    calibration: Any
+    correction: Any
     log_reaches: tuple[Any, Any]
 
     def enclose(self, network: Network, x: Array) -> Interval:
@@ -67,50 +73,61 @@ def covering_loss(bounds: Interval, targets: Array, beta: Any) -> Array:
     return misses + beta * (bounds.upper - bounds.lower)
 
 
-def cover(
-    key: PRNGKeyArray,
-    network: Network,
-    examples: Examples,
-    variables: Variables,
-    calibration: Any,
-    *,
-    task: Task,
-    training: Training,
-    tightness: float,
-) -> Covered:
-    """Train intervals around the fixed weights in ``variables``. In classification they cover the one-hot labels."""
+@stored("covering inn")
+@dataclasses.dataclass(frozen=True)
+class CoveringINN(INN):
+    """``inn(task, design="covering")``. In classification its intervals cover the one-hot labels."""
 
-    def against(outputs: Interval, y: Array) -> tuple[Interval, Array]:
-        if isinstance(task, Regression):
-            return outputs[:, : y.shape[-1]], y
-        return softmax(jax.tree.map(lambda end: calibration * end, outputs)), jax.nn.one_hot(y, task.num_classes)
+    tightness: float = 0.04
 
-    held_x, held_y, held = examples.held_out()
-    outputs = network.evaluate(variables, held_x)
-    squares = covering_loss(*against(between(outputs, outputs), held_y), 0)
-    squares = squares if isinstance(task, Regression) else squares.mean(-1, keepdims=True)
-    error = jnp.sqrt(jnp.average(squares, 0, held) + 1e-8)[None]
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 < self.tightness < math.inf, "tightness must be positive", tightness=self.tightness)
 
-    def losses(trained: Variables, x: Array, y: Array) -> Float[Array, " rows"]:
-        bounds = Covered(variables, calibration, trained["params"]).enclose(network, x)
-        return (covering_loss(*against(bounds, y), tightness * error) / error**2).mean(-1)
+    def network(self, outputs: int) -> Network:
+        return Network(MLP() if self.backbone is None else self.backbone, outputs)
 
-    def loss(trained: Variables, key: PRNGKeyArray, x: Array, y: Array) -> tuple[Array, Variables]:
-        return losses(trained, x, y).mean(), {}
+    def train(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Covered:
+        training_key, interval_key = jax.random.split(key)
+        variables, correction, outputs = self.train_centre(training_key, network, examples)
 
-    def score(trained: Variables, x: Array, y: Array, weights: Array) -> Array:
-        return jnp.log(jnp.average(losses(trained, x, y), weights=weights) + 1e-12)
+        def against(outputs: Interval, y: Array) -> tuple[Interval, Array]:
+            if isinstance(self.task, Regression):
+                return outputs[:, : y.shape[-1]], y
+            return softmax(jax.tree.map(lambda end: correction * end, outputs)), jax.nn.one_hot(
+                y, self.task.num_classes
+            )
 
-    def first(path: tuple[Any, ...], weight: Array) -> Array:
-        return jnp.full_like(weight, jnp.log(_FIRST_REACH * error.min() / fan_in(path, weight)))
+        _, held_y, held = examples.held_out()
+        squares = covering_loss(*against(between(outputs, outputs), held_y), 0)
+        squares = squares if isinstance(self.task, Regression) else squares.mean(-1, keepdims=True)
+        error = jnp.sqrt(jnp.average(squares, 0, held) + 1e-8)[None]
 
-    start = {"params": (jax.tree.map_with_path(first, variables["params"]),) * 2}
-    return Covered(variables, calibration, training.run(key, start, examples, loss, score, weight_decay=0)["params"])
+        def losses(trained: Variables, x: Array, y: Array) -> Float[Array, " rows"]:
+            bounds = Covered(variables, correction, trained["params"]).enclose(network, x)
+            return (covering_loss(*against(bounds, y), self.tightness * error) / error**2).mean(-1)
 
+        def loss(trained: Variables, key: PRNGKeyArray, x: Array, y: Array) -> tuple[Array, Variables]:
+            return losses(trained, x, y).mean(), {}
 
-def covering_prediction(centre: Any, outputs: Array, bounds: Interval, unit: Array) -> OffsetNormal | OffsetLogits:
-    """Put ``bounds`` on a point network's ``outputs`` beside its prediction. One unit of output is worth ``unit``."""
-    parts = (bounds.radius, bounds.midpoint - outputs)
-    if hasattr(centre, "logits"):
-        return OffsetLogits(centre, *(unit * part for part in parts))
-    return OffsetNormal(centre, *((unit * part[..., : unit.size]).reshape(centre.mean.shape) for part in parts))
+        def score(trained: Variables, x: Array, y: Array, weights: Array) -> Array:
+            return jnp.log(jnp.average(losses(trained, x, y), weights=weights) + 1e-12)
+
+        def first(path: tuple[Any, ...], weight: Array) -> Array:
+            return jnp.full_like(weight, jnp.log(_FIRST_REACH * error.min() / fan_in(path, weight)))
+
+        start = {"params": (jax.tree.map_with_path(first, variables["params"]),) * 2}
+        trained = self.training.run(interval_key, start, examples, loss, score, weight_decay=0)
+        return Covered(variables, correction, trained["params"])
+
+    def forward(self, learned: Covered, network: Network, x: Array) -> tuple[Array, Interval]:
+        return network.evaluate(learned.variables, x), learned.enclose(network, x)
+
+    def to_prediction(self, state: State, raw: tuple[Array, Interval]) -> OffsetNormal | OffsetLogits:
+        (outputs, bounds), scaler = raw, state.y_scaler
+        centre: Any = self.task.mixture(outputs[None], state.learned.correction, scaler)
+        parts = (bounds.radius, bounds.midpoint - outputs)
+        if not isinstance(self.task, Regression):
+            return OffsetLogits(centre, *(state.learned.correction * part for part in parts))
+        means = (scaler.stretch(part[..., : scaler.mean.size]) for part in parts)
+        return OffsetNormal(centre, *(part.reshape(centre.mean.shape) for part in means))

@@ -11,12 +11,13 @@ from tuq.core.checks import require
 from tuq.core.pytrees import unchecked
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.softmax import log_softmax, softmax
+from tuq.measures.imprecise import CredalPrediction
 from tuq.measures.mixtures import of_class
-from tuq.measures.set_predictions import CredalPrediction
 from tuq.models.ensemble import Ensemble, Members
 from tuq.models.examples import Examples
 from tuq.models.model import State
 from tuq.models.network import Network
+from tuq.models.registry import stored
 from tuq.models.tasks import Classification
 from tuq.sets.credal import CredalSet
 
@@ -46,12 +47,13 @@ class CredalTask(Classification):
         return super().calibrate(outputs[:, : self.num_classes], y, weights)
 
 
+@stored("crednn")
 @dataclasses.dataclass(frozen=True)
 class CredNN(Ensemble):
-    """The credal-set network of Wang et al.: an interval for each logit, and the exact range of softmax over them.
+    """The credal-set network of Wang et al. (2024): an interval for each logit, and softmax's exact range over them.
 
-    The loss is the cross-entropy of the upper probabilities, plus that of the lower ones over the ``worst_share`` of
-    each batch. A smaller share gives wider intervals, and so do noisier labels. Several ``members`` train like an
+    A batch of n rows has the loss −(Σ log upper(y) + Σ′ log lower(y)) / n, where Σ′ covers only its ``worst_share``.
+    A smaller share gives wider intervals, and so do noisier labels. Several ``members`` train like an
     ensemble's, and their intervals of probability are averaged. The softmax's temperature is fitted to held-out rows.
     AU is the set's lower entropy H_*, and EU is H* − H_*.
 
@@ -63,6 +65,7 @@ class CredNN(Ensemble):
     [0 1] [ True  True]
     """
 
+    stream = "CredNN"
     task: Classification
     members: int = 1
     worst_share: float = 0.5
@@ -76,12 +79,12 @@ class CredNN(Ensemble):
     def outputs(self, y: Array) -> int:
         return 2 * self.task.num_classes
 
-    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Members:
+    def train(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Members:
         task = CredalTask(self.task.num_classes, self.worst_share)
-        return Ensemble(task, self.members, training=self.training).learn(key, network, examples)
+        return Ensemble(task, self.members, training=self.training).train(key, network, examples)
 
-    def interpret(self, state: State, readings: Float[Array, "*batch members outputs"]) -> CredalPrediction:
-        bounds = softmax(jax.tree.map(lambda end: state.learned.calibration * end, _logits(readings)))
+    def to_prediction(self, state: State, raw: Float[Array, "*batch members outputs"]) -> CredalPrediction:
+        bounds = softmax(jax.tree.map(lambda end: state.learned.correction * end, _logits(raw)))
         return CredalPrediction(unchecked(CredalSet, lower=bounds.lower.mean(-2), upper=bounds.upper.mean(-2)))
 
 

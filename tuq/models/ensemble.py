@@ -11,32 +11,35 @@ from tuq.core.checks import require_count
 from tuq.models.examples import Examples
 from tuq.models.model import NetworkModel, State
 from tuq.models.network import Network, Variables
+from tuq.models.registry import stored
 
 
+@stored("members")
 class Members(NamedTuple):
-    """Networks stacked on their first axis, and the calibration that they share."""
+    """Networks stacked on their first axis, and the correction of noise or temperature that they share."""
 
     variables: Variables
-    calibration: Any
+    correction: Any
 
 
 @dataclasses.dataclass(frozen=True)
 class Mixture(NetworkModel):
     """A model that predicts with an equal mixture of networks."""
 
-    def read(self, learned: Members, network: Network, x: Array) -> Float[Array, "rows members outputs"]:
+    def forward(self, learned: Members, network: Network, x: Array) -> Float[Array, "rows members outputs"]:
         return jax.lax.map(lambda variables: network.evaluate(variables, x), learned.variables).swapaxes(0, 1)
 
-    def interpret(self, state: State, readings: Array) -> Any:
-        return self.task.mixture(jnp.moveaxis(readings, -2, 0), state.learned.calibration, state.y_scaler)
+    def to_prediction(self, state: State, raw: Array) -> Any:
+        return self.task.mixture(jnp.moveaxis(raw, -2, 0), state.learned.correction, state.y_scaler)
 
 
+@stored("ensemble")
 @dataclasses.dataclass(frozen=True)
 class Ensemble(Mixture):
-    """A deep ensemble: ``members`` networks that start from different weights and hold out different rows.
+    """A deep ensemble (Lakshminarayanan et al., 2017, arXiv:1612.01474): p(y | x) = Σₘ pₘ(y | x) / ``members``.
 
-    AU is the members' mean uncertainty and EU their disagreement. The noise, or the softmax's temperature, is fitted
-    to each member's predictions for the rows that it held out.
+    The members start from different weights and hold out different rows. AU is their mean uncertainty and EU their
+    disagreement. The noise, or the softmax's temperature, is fitted to their predictions for the rows they held out.
 
     >>> import jax, numpy as np, tuq
     >>> x = np.linspace(0, 1, 100)
@@ -46,13 +49,14 @@ class Ensemble(Mixture):
     [ 5. 10.]
     """
 
+    stream = "Ensemble"
     members: int = 5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count(self.members, "members")
 
-    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Members:
+    def train(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Members:
         def member(number: Array) -> tuple[Variables, tuple[Array, ...]]:
             fold = examples.fold(number)
             variables = self.train_network(jax.random.fold_in(key, number), network, fold, self.task)

@@ -1,4 +1,4 @@
-"""The rows that a network learns from, and those that it holds out."""
+"""The rows that a network learns from: standardised on the kept rows alone, shuffled, and partly held out."""
 
 import dataclasses
 from typing import Any
@@ -9,6 +9,47 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from tuq.core.pytrees import pytree
+from tuq.models.registry import stored
+
+
+@stored("scaler")
+@pytree
+class Scaler:
+    """The mean and the standard deviation of each column. A constant column has a deviation of exactly zero."""
+
+    mean: Array
+    deviation: Array
+
+    @staticmethod
+    def of(values: Float[Array, "rows *columns"], mask: Bool[Array, " rows"]) -> "Scaler":
+        """Measure the last axis of the rows in ``mask``: a table's columns, or an image's channels."""
+        axes = tuple(range(max(values.ndim - 1, 1)))
+        kept = jnp.broadcast_to(mask.reshape(-1, *[1] * (values.ndim - 1)), values.shape)
+        least = jnp.min(values, axes, where=kept, initial=jnp.inf)
+        span = jnp.max(values, axes, where=kept, initial=-jnp.inf) - least
+        # Moments of values in [0, 1] neither overflow nor cancel, whatever the units.
+        unit = (values - _like(values, least)) / _like(values, jnp.where(span > 0, span, 1))
+        return Scaler(least + span * jnp.mean(unit, axes, where=kept), span * jnp.std(unit, axes, where=kept))
+
+    @property
+    def unit(self) -> Array:
+        """What one standard unit is worth: the deviation, or for a constant column the rounding of its value."""
+        rounding = jnp.finfo(self.mean.dtype).eps * jnp.where(self.mean == 0, 1, jnp.abs(self.mean))
+        return jnp.where(self.deviation == 0, jnp.maximum(rounding, 1e-12), self.deviation)
+
+    def standardise(self, values: Array) -> Array:
+        """Return z-scores. A column that was constant has no unit, so it reports only the side of a change."""
+        varies = self.deviation > 0
+        offset = values - _like(values, self.mean)
+        return jnp.where(varies, offset / _like(values, jnp.where(varies, self.deviation, 1)), jnp.sign(offset))
+
+    def stretch(self, distances: Array) -> Array:
+        """Distances in standard units, in the columns' own."""
+        return _like(distances, self.unit) * distances
+
+    def restore(self, scores: Array) -> Array:
+        """The values that have these z-scores."""
+        return _like(scores, self.mean) + self.stretch(scores)
 
 
 @pytree
@@ -28,9 +69,9 @@ class Examples:
     @staticmethod
     def shuffled(key: PRNGKeyArray, x: Array, y: Array, mask: Bool[Array, " rows"]) -> "Examples":
         """Shuffle the rows in ``mask`` just as if the others had been deleted."""
-        luck = jax.random.uniform(key, mask.shape)[jnp.cumsum(mask) - 1]
+        ranks = jax.random.uniform(key, mask.shape)[jnp.cumsum(mask) - 1]
         count = mask.sum()
-        return Examples(x, y, jnp.argsort(jnp.where(mask, luck, jnp.inf)), count, jnp.zeros_like(count))
+        return Examples(x, y, jnp.argsort(jnp.where(mask, ranks, jnp.inf)), count, jnp.zeros_like(count))
 
     @property
     def held_count(self) -> Int[Array, ""]:
@@ -65,6 +106,10 @@ class Examples:
         places += self.start
         rows = self.order[jnp.where(places < self.count, places, places - self.count)]
         return self.x[rows], self.y[rows]
+
+
+def _like(values: Array, columns: Array) -> Array:
+    return jax.lax.broadcast_to_rank(columns, values.ndim)
 
 
 def _held_count(rows: Any, numpy: Any) -> Any:

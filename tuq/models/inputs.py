@@ -71,7 +71,7 @@ def origin_of(x: Any, mask: Any) -> Any:
 def measured_from(origin: Any, x: Any) -> Array:
     """``x - origin`` at working precision, subtracted before rounding where that is possible."""
     if is_traced(origin, x) or not np.any(np.asarray(origin)):
-        return jnp.asarray(x, float) - origin
+        return jnp.asarray(x, float) - jax.lax.broadcast_to_rank(origin, x.ndim)
     return jnp.asarray(x.astype(float) - np.asarray(origin), float)
 
 

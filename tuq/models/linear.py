@@ -9,11 +9,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from tuq.core.checks import nan_unless
 from tuq.core.pytrees import pytree
-from tuq.measures.decomposition import Decomposition
+from tuq.measures.protocols import Decomposition
+from tuq.models.examples import Scaler
 from tuq.models.inputs import checked_examples
 from tuq.models.layers import precise_product
 from tuq.models.model import Model
-from tuq.models.scaling import Scaler
+from tuq.models.registry import stored
 from tuq.models.tasks import Regression
 
 
@@ -24,19 +25,21 @@ class StudentPrediction:
     mean: Array
     leverage: Array
     residual_squares: Float[Array, ""]
-    freedom: Float[Array, ""]
+    degrees_of_freedom: Float[Array, ""]
 
     def log_prob(self, y: Any) -> Array:
         """The log-density of each row at ``y``."""
-        scale = jnp.sqrt(self.residual_squares / self.freedom * (1 + self.leverage))
-        return student.logpdf(jnp.asarray(y), self.freedom, self.mean, scale)
+        scale = jnp.sqrt(self.residual_squares / self.degrees_of_freedom * (1 + self.leverage))
+        y, mean, scale = jnp.broadcast_arrays(jnp.asarray(y), self.mean, scale)
+        return student.logpdf(y, self.degrees_of_freedom, mean, scale)
 
     def decompose(self) -> Decomposition:
         """AU is the posterior mean of σ², and EU is AU · xᵀ(XᵀX)⁻¹x."""
-        noise = jnp.where(self.freedom <= 2, jnp.inf, self.residual_squares / (self.freedom - 2))
+        noise = jnp.where(self.degrees_of_freedom <= 2, jnp.inf, self.residual_squares / (self.degrees_of_freedom - 2))
         return Decomposition(jnp.broadcast_to(noise, self.mean.shape), noise * self.leverage)
 
 
+@stored("linear posterior")
 class _Posterior(NamedTuple):
     scaler: Scaler
     offset: Float[Array, ""]
@@ -52,6 +55,7 @@ def bayesian_linear(basis: Callable[[Array], Array] = jnp.asarray) -> Model:
 
     With n rows that span r directions, AU = RSS / (n − r − 2) and EU = AU · xᵀ(XᵀX)⁻¹x. So EU is proportional to
     σ²/n: it depends on the noise, while EU/AU does not. Both are infinite where the rows do not determine them.
+    The prediction is Student's t (Gelman et al., 2013, Bayesian Data Analysis, chapter 14).
 
     >>> model = bayesian_linear()
     >>> state = model.fit(None, [-2, -1, 0, 0, 1, 2], [-2, -1, -1, 1, 1, 2])
@@ -80,15 +84,12 @@ def bayesian_linear(basis: Callable[[Array], Array] = jnp.asarray) -> Model:
     def predict(state: _Posterior, x: Any) -> StudentPrediction:
         design = state.scaler.standardise(columns(x))
         along = precise_product(design, state.directions.T)
-        leverage = 1 / state.count + ((along * state.inverse_lengths) ** 2).sum(-1)
+        leverage = 1 / state.count + ((along * state.inverse_lengths[None]) ** 2).sum(-1)
         beyond = jnp.linalg.norm(design - precise_product(along, state.directions), axis=-1)
-        leverage = jnp.where(
-            beyond > 100 * _tolerance(design) * (1 + jnp.linalg.norm(design, axis=-1)), jnp.inf, leverage
-        )
-        freedom = state.count - 1.0 - (state.inverse_lengths > 0).sum()
-        return StudentPrediction(
-            state.offset + precise_product(design, state.weights), leverage, state.residual_squares, freedom
-        )
+        rounding = 100 * _tolerance(design) * (1 + jnp.linalg.norm(design, axis=-1))
+        leverage = jnp.where(beyond > rounding, jnp.inf, leverage)
+        mean, rank = state.offset + precise_product(design, state.weights), (state.inverse_lengths > 0).sum()
+        return StudentPrediction(mean, leverage, state.residual_squares, state.count - 1.0 - rank)
 
     return Model(fit, predict)
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 import zlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax
@@ -17,14 +17,33 @@ from jaxtyping import Array, PRNGKeyArray
 from tuq.core.blocks import in_blocks
 from tuq.core.checks import nan_unless, require
 from tuq.core.pytrees import assign, pytree, static
+from tuq.measures.protocols import provides
 from tuq.models import inputs
-from tuq.models.examples import Examples
+from tuq.models.examples import Examples, Scaler
 from tuq.models.network import Network, Variables, frozen
-from tuq.models.scaling import Scaler
+from tuq.models.registry import stored
 from tuq.models.tasks import Classification, Regression, Task
 from tuq.models.training import Training
 
 _ROWS_PER_BLOCK = 1024
+
+
+class ModelLike(Protocol):
+    """What a model is: the two functions of a ``Model``, as attributes or as methods."""
+
+    @property
+    def fit(self) -> Callable[..., Any]: ...
+
+    @property
+    def predict(self) -> Callable[..., Any]: ...
+
+
+class Objective(Protocol):
+    """What one network trains on: a batch's loss, and the logarithm of a score on weighted held-out rows."""
+
+    def loss(self, outputs: Array, y: Array) -> Array: ...
+
+    def score(self, outputs: Array, y: Array, weights: Array) -> Array: ...
 
 
 class Model(NamedTuple):
@@ -38,16 +57,16 @@ class Model(NamedTuple):
     predict: Callable[[Any, Any], Any]
 
 
-def as_model(model: Any) -> Any:
+def as_model(model: object) -> ModelLike:
     """Accept a plain ``(fit, predict)`` pair, or anything with those two attributes."""
-    if hasattr(model, "fit") and hasattr(model, "predict"):
+    if provides(model, ModelLike):
         return model
     if isinstance(model, tuple | list) and len(model) == 2 and all(map(callable, model)):
         return Model(*model)
     raise ValueError(f"a model must have the functions fit and predict, but {model!r} does not")
 
 
-def fit_masked(model: Any, key: PRNGKeyArray, x: Any, y: Any, mask: Any) -> Any:
+def fit_masked(model: ModelLike, key: PRNGKeyArray, x: Any, y: Any, mask: Any) -> Any:
     """Call any model's ``fit``, however it names its mask. One that takes none can only learn from all the rows."""
     signature = inspect.signature(model.fit)
     flags = np.ones(len(y), bool) if mask is None else mask
@@ -63,21 +82,27 @@ def fit_masked(model: Any, key: PRNGKeyArray, x: Any, y: Any, mask: Any) -> Any:
     return model.fit(key, x, y)
 
 
+@stored("state")
 @pytree
 class State:
     """A fitted network: the scaling of x and y, and what it learned in standard units."""
 
     origin: Array
     x_scaler: Scaler
-    y_scaler: Any
+    y_scaler: Any  # None in classification.
     learned: Any
     outputs: int = static()
 
 
 @dataclasses.dataclass(frozen=True)
 class NetworkModel(abc.ABC):
-    """A model built on a backbone. It checks and scales raw data; a subclass learns and predicts in standard units."""
+    """A model built on a backbone. It checks and scales raw data; a subclass trains and predicts in standard units.
 
+    A subclass also sets ``stream``, a text of its own that is folded into the key. So two models that get one key still
+    hold out different rows and start from different weights. To change it is to change that model's results.
+    """
+
+    stream: ClassVar[str]
     task: Task
     _: dataclasses.KW_ONLY
     backbone: nn.Module | None = None
@@ -104,26 +129,26 @@ class NetworkModel(abc.ABC):
         return self._predict(state, inputs.measured_from(state.origin, x))
 
     @abc.abstractmethod
-    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Any:
-        """Train on standardised rows."""
+    def train(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Any:
+        """Train on standardised rows. The result becomes ``state.learned``."""
 
     @abc.abstractmethod
-    def read(self, learned: Any, network: Network, x: Array) -> Any:
-        """Arrays with one entry per standardised row of ``x``, on their first axis."""
+    def to_prediction(self, state: State, raw: Any) -> Any:
+        """The prediction for what ``forward`` returned, now under the caller's batch shape."""
 
-    @abc.abstractmethod
-    def interpret(self, state: State, readings: Any) -> Any:
-        """The prediction for what ``read`` returned, now under the caller's batch shape."""
+    def forward(self, learned: Any, network: Network, x: Array) -> Any:
+        """Arrays with one entry per standardised row of ``x``, on their first axis: by default, a network's outputs."""
+        return network.evaluate(learned, x)
 
     def outputs(self, y: Array) -> int:
         """How many outputs the head has."""
         return self.task.outputs(y)
 
-    def train_network(self, key: PRNGKeyArray, network: Network, examples: Examples, objective: Any) -> Variables:
+    def train_network(self, key: PRNGKeyArray, network: Network, examples: Examples, objective: Objective) -> Variables:
         """Train one network on ``objective.loss``, stopped by ``objective.score``."""
 
         def loss(variables: Variables, key: PRNGKeyArray, x: Array, y: Array) -> tuple[Array, Variables]:
-            outputs, updated = network.practise(variables, key, x)
+            outputs, updated = network.apply_training(variables, key, x)
             return objective.loss(outputs, y), updated
 
         def score(variables: Variables, x: Array, y: Array, weights: Array) -> Array:
@@ -138,13 +163,12 @@ class NetworkModel(abc.ABC):
 
     @functools.partial(jax.jit, static_argnums=0)
     def _fit(self, key: PRNGKeyArray, origin: Array, x: Array, y: Array, mask: Array, sound: Array) -> State:
-        # Two kinds of model that are given one key still hold out different rows and start from different weights.
-        order_key, learning_key = jax.random.split(jax.random.fold_in(key, zlib.crc32(type(self).__name__.encode())))
+        order_key, learning_key = jax.random.split(jax.random.fold_in(key, zlib.crc32(self.stream.encode())))
         x = x.reshape(len(x), *x.shape[1:] or (1,))
         x_scaler = Scaler.of(x, mask)
         y, y_scaler = self.task.encode(y, mask)
         examples = Examples.shuffled(order_key, x_scaler.standardise(x), y, mask)
-        learned = self.learn(learning_key, self.network(self.outputs(y)), examples)
+        learned = self.train(learning_key, self.network(self.outputs(y)), examples)
         x_scaler = dataclasses.replace(x_scaler, mean=nan_unless(sound, x_scaler.mean))
         return State(origin, x_scaler, y_scaler, learned, self.outputs(y))
 
@@ -154,5 +178,5 @@ class NetworkModel(abc.ABC):
         x = x.reshape(-1, *state.origin.shape or (1,))
         x = state.x_scaler.standardise(jnp.where(jnp.isfinite(x), x, jnp.nan))
         network = self.network(state.outputs)
-        readings = in_blocks(lambda block: self.read(state.learned, network, block), x, rows=_ROWS_PER_BLOCK)
-        return self.interpret(state, jax.tree.map(lambda rows: rows.reshape(batch + rows.shape[1:]), readings))
+        raw = in_blocks(lambda block: self.forward(state.learned, network, block), x, rows=_ROWS_PER_BLOCK)
+        return self.to_prediction(state, jax.tree.map(lambda rows: rows.reshape(batch + rows.shape[1:]), raw))

@@ -10,12 +10,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from tuq.models.convolution import quick_convolutions
-from tuq.models.layers import Dense, Waves
+from tuq.models.layers import Dense, Waves, quick_convolutions
+from tuq.models.registry import stored
 
 Variables = dict[str, Any]
 
 
+@stored("mlp")
 class MLP(nn.Module):
     """The default backbone: dense layers of the widths in ``hidden``.
 
@@ -37,6 +38,7 @@ class MLP(nn.Module):
         return x.T
 
 
+@stored("cnn")
 class CNN(nn.Module):
     """A small backbone for images of shape (height, width) or (height, width, channels).
 
@@ -76,7 +78,7 @@ class Network(nn.Module):
         result: Any = self.apply(variables, x)
         return result
 
-    def practise(self, variables: Variables, key: PRNGKeyArray, x: Array) -> tuple[Array, Variables]:
+    def apply_training(self, variables: Variables, key: PRNGKeyArray, x: Array) -> tuple[Array, Variables]:
         """The outputs in training mode, and the collections that this updated, such as batch statistics."""
         mutable = [name for name in variables if name != "params"]
         with quick_convolutions():

@@ -1,16 +1,26 @@
-"""Sampling a network's posterior with NumPyro's No-U-Turn sampler."""
+"""A Bayesian network by NumPyro's No-U-Turn sampler, with diagnostics that, unlike NumPyro's, work under ``jit``."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpyro.infer.hmc import hmc
 
-from tuq.models.convergence import effective_sample_size, split_r_hat
+from tuq.core.checks import require_count
+from tuq.models.bnn import BNN
+from tuq.models.examples import Examples
+from tuq.models.network import Network, Variables
+from tuq.models.registry import stored
+from tuq.models.tasks import Regression
+
+_WATCHED_ROWS = 64
 
 
+@stored("diagnostics")
 class Diagnostics(NamedTuple):
     """How well the chains mixed.
 
@@ -31,35 +41,104 @@ class Diagnostics(NamedTuple):
     saturated: Float[Array, ""]
 
 
-def sample(
-    key: PRNGKeyArray,
-    log_likelihood: Callable[[Array], Array],
-    watch: Callable[[Array], Array],
-    starts: Float[Array, "chains size"],
-    *,
-    warmup: int,
-    samples: int,
-    tree_depth: int,
-    draws: int,
-) -> tuple[Float[Array, "draws size"], Diagnostics]:
-    """Evenly spaced draws of z under a standard normal prior, and the diagnostics of ``watch(z)`` over all samples."""
-    begin, advance = hmc(lambda z: (z**2).sum() / 2 - log_likelihood(z), algo="NUTS")
-    slots = -(-draws // len(starts))
+@stored("sampled")
+class Sampled(NamedTuple):
+    """Networks that NUTS drew, stacked on their first axis, and how well its chains mixed."""
 
-    def step(carry: tuple[Any, Array], number: Array) -> tuple[tuple[Any, Array], tuple[Array, ...]]:
-        state = advance(carry[0])
-        # Each slot ends up with the last sample of its stretch of the chain, so no other weights are ever stored.
-        kept = carry[1].at[jnp.maximum(number, 0) * slots // samples].set(state.z)
-        return (state, kept), (watch(state.z), state.diverging, state.num_steps == 2**tree_depth - 1)
+    variables: Variables
+    diagnostics: Diagnostics
+    correction: None = None
 
-    def chain(key: PRNGKeyArray, start: Array) -> tuple[Array, Any]:
-        # The prior's scale serves as the mass matrix: one estimated in a short warm-up mixes networks worse.
-        state = begin(start, warmup, 0.01, adapt_mass_matrix=False, max_tree_depth=tree_depth, rng_key=key)
-        (_, kept), trace = jax.lax.scan(step, (state, jnp.zeros((slots, len(start)))), jnp.arange(-warmup, samples))
-        return kept, [part[warmup:] for part in trace]
 
-    kept, (watched, diverged, saturated) = jax.vmap(chain)(jax.random.split(key, len(starts)), starts)
-    diagnostics = Diagnostics(
-        split_r_hat(watched).max(), effective_sample_size(watched).min(), diverged.sum(), saturated.mean()
-    )
-    return jax.lax.collapse(kept.swapaxes(0, 1), 0, 2)[-draws:], diagnostics
+@stored("nuts bnn")
+@dataclasses.dataclass(frozen=True)
+class NutsBNN(BNN):
+    """``bnn(task, inference="nuts")``."""
+
+    chains: int = 4
+    warmup: int = 150
+    samples: int = 150
+    tree_depth: int = 7
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, least in {"chains": 1, "warmup": 1, "samples": 4, "tree_depth": 1}.items():
+            require_count(getattr(self, name), name, least)
+        if self.draws > (most := self.chains * self.samples):
+            raise ValueError(f"draws must not exceed chains · samples = {most}, but is {self.draws}")
+
+    def train(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Sampled:
+        start_key, spread_key, chain_key = jax.random.split(key, 3)
+        variables = dict(network.init(start_key, examples.x[:1]))
+        prior, unravel = self.prior(variables["params"]), ravel_pytree(variables["params"])[1]
+        places = jnp.arange(len(examples.x))
+        x, y = examples.at(places)
+
+        def at(z: Array) -> Variables:
+            """The network whose weights lie ``z`` prior deviations from the prior's centre."""
+            return {**variables, "params": unravel(prior.loc + prior.scale * z)}
+
+        def log_likelihood(z: Array) -> Array:
+            return self.task.log_likelihood(network.evaluate(at(z), x), y).sum(where=places < examples.count)
+
+        def watch(z: Array) -> Array:
+            outputs = network.evaluate(at(z), x[:_WATCHED_ROWS])
+            return outputs if isinstance(self.task, Regression) else jax.nn.log_softmax(outputs)
+
+        starts = 0.3 * jax.random.normal(spread_key, (self.chains, *prior.batch_shape))
+        draws, diagnostics = self._sample(chain_key, log_likelihood, watch, starts)
+        return Sampled(jax.vmap(at)(draws), diagnostics)
+
+    def _sample(
+        self,
+        key: PRNGKeyArray,
+        log_likelihood: Callable[[Array], Array],
+        watch: Callable[[Array], Array],
+        starts: Array,
+    ) -> tuple[Float[Array, "draws size"], Diagnostics]:
+        """Evenly spaced draws of z under a standard normal prior, and the diagnostics of each ``watch(z)``."""
+        warmup, samples, tree_depth = self.warmup, self.samples, self.tree_depth
+        begin, advance = hmc(lambda z: (z**2).sum() / 2 - log_likelihood(z), algo="NUTS")
+        slots = -(-self.draws // len(starts))
+
+        def step(carry: tuple[Any, Array], number: Array) -> tuple[tuple[Any, Array], tuple[Array, ...]]:
+            state = advance(carry[0])
+            # Each slot ends with the last sample of its stretch of the chain, so no other weights are stored.
+            kept = carry[1].at[jnp.maximum(number, 0) * slots // samples].set(state.z)
+            return (state, kept), (watch(state.z), state.diverging, state.num_steps == 2**tree_depth - 1)
+
+        def chain(key: PRNGKeyArray, start: Array) -> tuple[Array, Any]:
+            # The prior's scale serves as the mass matrix: one estimated in a short warm-up mixes networks worse.
+            state = begin(start, warmup, 0.01, adapt_mass_matrix=False, max_tree_depth=tree_depth, rng_key=key)
+            (_, kept), trace = jax.lax.scan(step, (state, jnp.zeros((slots, len(start)))), jnp.arange(-warmup, samples))
+            return kept, [part[warmup:] for part in trace]
+
+        kept, (watched, diverged, saturated) = jax.vmap(chain)(jax.random.split(key, len(starts)), starts)
+        diagnostics = Diagnostics(
+            split_r_hat(watched).max(), effective_sample_size(watched).min(), diverged.sum(), saturated.mean()
+        )
+        return jax.lax.collapse(kept.swapaxes(0, 1), 0, 2)[-self.draws :], diagnostics
+
+
+def split_r_hat(draws: Float[Array, "chains samples *quantities"]) -> Float[Array, "*quantities"]:
+    """√(variance over all chains / variance within one), with each chain cut in two (Gelman et al., 2013)."""
+    half = draws.shape[1] // 2
+    within, overall = _variances(jnp.concatenate([draws[:, :half], draws[:, -half:]]))
+    return jnp.sqrt(overall / within)
+
+
+def effective_sample_size(draws: Float[Array, "chains samples *quantities"]) -> Float[Array, "*quantities"]:
+    """The number of draws over their autocorrelation time, summed by the initial monotone sequence (Geyer, 1992)."""
+    chains, samples = draws.shape[:2]
+    within, overall = _variances(draws)
+    spectrum = jnp.fft.rfft(draws - draws.mean(1, keepdims=True), 2 * samples, 1)
+    covariances = jnp.fft.irfft(jnp.abs(spectrum) ** 2, axis=1)[:, : samples // 2 * 2].mean(0) / samples
+    correlations = (1 - (within[None] - covariances) / overall[None]).at[0].set(1)
+    pairs = jax.lax.cummin(jnp.maximum(correlations[::2] + correlations[1::2], 0))
+    # Draws that alternate can make the estimated time negative, so it is kept above 1 / log₁₀(draws).
+    return chains * samples / jnp.maximum(2 * pairs.sum(0) - 1, 1 / jnp.log10(chains * samples))
+
+
+def _variances(draws: Array) -> tuple[Array, Array]:
+    between = draws.mean(1).var(0, ddof=1) if len(draws) > 1 else 0
+    return draws.var(1, ddof=1).mean(0), draws.var(1).mean(0) + between

@@ -13,23 +13,25 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from tuq.core.checks import require
 from tuq.core.pytrees import assign
+from tuq.measures.imprecise import RandomSetPrediction
 from tuq.measures.mixtures import is_label
-from tuq.measures.set_predictions import RandomSetPrediction
 from tuq.models.examples import Examples
 from tuq.models.model import NetworkModel, State
 from tuq.models.network import Network, Variables
+from tuq.models.registry import stored
 from tuq.models.tasks import Classification
 from tuq.sets.random_set import RandomSet
 
 FocalSets = tuple[tuple[int, ...], ...]
 
 
+@stored("rsnn")
 @dataclasses.dataclass(frozen=True)
 class RSNN(NetworkModel):
-    """The random-set network of Manchingal et al.: one sigmoid for each focal set A, trained toward Bel(A) = 1[y ∈ A].
+    """The random-set network of Manchingal et al. (2025, arXiv:2307.05772).
 
-    Masses follow by ``RandomSet.from_beliefs``, and ``.mean`` is the pignistic distribution. AU is the random set's
-    lower entropy H_*, and EU is H* − H_*.
+    One sigmoid for each focal set A trains toward Bel(A) = 1[y ∈ A]. Masses follow by ``RandomSet.from_beliefs``, and
+    ``.mean`` is the pignistic distribution. AU is the random set's lower entropy H_*, and EU is H* − H_*.
 
     Attributes:
         focal_sets: Sets of several classes, such as ``budget_focal_sets`` returns: each a collection of class numbers,
@@ -45,6 +47,7 @@ class RSNN(NetworkModel):
     [0 1 2] (3, 6)
     """
 
+    stream = "RSNN"
     task: Classification
     focal_sets: Any = ()
     mass_penalty: float = 1e-3
@@ -59,14 +62,11 @@ class RSNN(NetworkModel):
     def outputs(self, y: Array) -> int:
         return self.task.num_classes + len(self.focal_sets)
 
-    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Variables:
+    def train(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Variables:
         return self.train_network(key, network, examples, self)
 
-    def read(self, learned: Variables, network: Network, x: Array) -> Float[Array, "rows sets"]:
-        return network.evaluate(learned, x)
-
-    def interpret(self, state: State, readings: Array) -> RandomSetPrediction:
-        return RandomSetPrediction(self._random_set(readings))
+    def to_prediction(self, state: State, raw: Array) -> RandomSetPrediction:
+        return RandomSetPrediction(self._random_set(raw))
 
     def loss(self, outputs: Array, y: Array) -> Float[Array, ""]:
         """Each belief's binary cross-entropy, plus the penalty on the masses that the beliefs imply."""

@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from tuq.core.checks import require_count
 from tuq.models.examples import Examples
 from tuq.models.network import Variables
+from tuq.models.registry import stored
 
 Loss = Callable[[Variables, PRNGKeyArray, Array, Array], tuple[Array, Variables]]
 Score = Callable[[Variables, Array, Array, Array], Array]
@@ -31,6 +32,7 @@ class _Progress(NamedTuple):
     gain_score: Array
 
 
+@stored("training")
 @dataclasses.dataclass(frozen=True)
 class Training:
     """How a network trains.
@@ -41,8 +43,8 @@ class Training:
     Attributes:
         steps: The most steps, rounded up to whole rounds. By default 100 epochs, within 4,000 to 30,000 steps.
         batch_size: Rows per step.
-        optimizer: Any optax optimiser. By default AdamW, with a learning rate of 0.01 that warms up for one round and
-            then falls along a cosine.
+        optimizer: Any optax optimiser. By default AdamW (Loshchilov and Hutter, 2019), with a learning rate of 0.01
+            that warms up for one round and then falls along a cosine.
         patience: Training stops once the score has not gained 1% for this many rounds, for a seventh of ``steps``
             and for half of the run so far. ``None`` trains to the end and keeps the last average.
     """

@@ -19,8 +19,7 @@ from tuq.data.target import labelled
 from tuq.data.writing import progress
 from tuq.intervals.interval import Interval
 from tuq.intervals.softmax import softmax
-from tuq.measures.decomposition import decompose_members
-from tuq.measures.mixtures import CategoricalMixture, NormalMixture
+from tuq.measures.mixtures import CategoricalMixture, NormalMixture, decompose_members
 from tuq.prediction_files.kinds import is_bounds, is_regression
 from tuq.prediction_files.reading import Predictions
 from tuq.sets.credal import CredalSet

@@ -13,7 +13,7 @@ import numpy as np
 
 from tuq.core.files import atomic, require_format
 
-FORMAT = 1
+FORMAT = 2
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 

@@ -7,6 +7,7 @@ import flax
 import jax
 import numpy as np
 
+from tuq.measures.conformal import Calibration
 from tuq.models.contnn import ContNN
 from tuq.models.model import NetworkModel, as_model
 from tuq.saving.archive import read_archive, write_archive
@@ -48,7 +49,7 @@ def write_saved(path: Path, saved: Saved, table: dict[str, Any] | None = None) -
     """``save``, with the plain description of a ``table`` that the model was fitted to."""
     arrays: list[np.ndarray] = []
     own: list[Any] = []
-    if getattr(saved.calibration, "total", None) is not None:
+    if isinstance(saved.calibration, Calibration) and saved.calibration.total is not None:
         raise ValueError("a calibration with your own function as its total cannot be saved: give calibrate weights")
     header = {"state": pack(saved.state, arrays, own), "calibration": pack(saved.calibration, arrays, own)}
     if own:
@@ -81,13 +82,13 @@ def read_saved(path: Path, backbone: Any = None, model: Any = None) -> tuple[Sav
 def _probe(model: Any, state: Any) -> list[Any]:
     """What each network gives for a few fixed rows, in standard units."""
     if isinstance(model, ContNN):
-        return [reading for pair in zip(model.parts, state, strict=True) for reading in _probe(*pair)]
+        return [output for pair in zip(model.parts, state, strict=True) for output in _probe(*pair)]
     if not isinstance(model, NetworkModel):
         return []
     shape, network = (4, *(state.origin.shape or (1,))), model.network(state.outputs)
     rows: Any = 2 * np.sin(np.arange(np.prod(shape), dtype=np.float32)).reshape(shape)
     with jax.default_matmul_precision("highest"):
-        return jax.tree.leaves(jax.jit(lambda learned: model.read(learned, network, rows))(state.learned))
+        return jax.tree.leaves(jax.jit(lambda learned: model.forward(learned, network, rows))(state.learned))
 
 
 def _require_same_outputs(saved: Saved, expected: list[Any]) -> None:

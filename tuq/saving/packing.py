@@ -1,6 +1,7 @@
-"""Models and states as JSON beside a list of arrays, and back."""
+"""Models and states as JSON beside a list of arrays, and back. A file can name only what the registry has stored."""
 
 import dataclasses
+import pkgutil
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -10,8 +11,23 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from tuq.measures.conformal import Calibration
 from tuq.models.model import NetworkModel
-from tuq.saving.vocabulary import name_of, named
+from tuq.models.registry import KINDS, MODELS, STORED, stored
+
+_ACTIVATIONS = {
+    name: getattr(nn, name)
+    for name in ("celu", "elu", "gelu", "leaky_relu", "relu", "selu", "sigmoid", "silu", "softplus", "tanh")
+}
+# The fields of format 1's two classes that each kind of model does not have.
+_UNUSED = {
+    "variational": ("inference", "chains", "warmup", "samples", "tree_depth"),
+    "nuts": ("inference", "prior_weight"),
+    "box": ("design", "tightness"),
+    "covering": ("design", "deviations", "waves"),
+}
+
+stored("calibration")(Calibration)
 
 
 def pack(value: Any, arrays: list[np.ndarray], own: list[Any]) -> Any:
@@ -27,12 +43,12 @@ def pack(value: Any, arrays: list[np.ndarray], own: list[Any]) -> Any:
         return {type(value).__name__: [pack(item, arrays, own) for item in value]}
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {"dict": {key: pack(item, arrays, own) for key, item in value.items()}}
-    if (name := name_of(value)) is None:
-        own.append(value)
-        return {"own": getattr(value, "__name__", type(value).__name__)}
-    if not isinstance(value, tuple) and not dataclasses.is_dataclass(value):
+    if name := next((name for name, cls in STORED.items() if cls is type(value)), None):
+        return {"class": name, "fields": {key: pack(item, arrays, own) for key, item in _fields(value).items()}}
+    if name := next((name for name, function in _ACTIVATIONS.items() if function is value), None):
         return {"activation": name}
-    return {"class": name, "fields": {key: pack(item, arrays, own) for key, item in _fields(value).items()}}
+    own.append(value)
+    return {"own": getattr(value, "__name__", type(value).__name__)}
 
 
 def unpack(node: Any, arrays: list[np.ndarray], given: Any = None, backbone: Any = None, field: str = "model") -> Any:
@@ -48,15 +64,39 @@ def unpack(node: Any, arrays: list[np.ndarray], given: Any = None, backbone: Any
         case {"dict": items}:
             return {key: unpack(item, arrays) for key, item in items.items()}
         case {"activation": name}:
-            return named(name)
+            return _ACTIVATIONS[name]
         case {"own": name}:
             return _absent(field, name) if given is None else given
         case {"class": name, "fields": fields}:
+            name, fields = _migrated(name, fields)
             parts = {key: getattr(given, key, None) for key in fields}
             parts |= {} if backbone is None else {"backbone": backbone}
             settings = {key: unpack(item, arrays, parts[key], backbone, key) for key, item in fields.items()}
-            return _with_default_backbone(named(name)(**settings))
+            return _with_default_backbone(_stored_class(name)(**settings))
     return node
+
+
+def _migrated(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A class of format 1 as format 2 has it. Any other stays as it is."""
+    if name in ("bnn", "inn"):
+        kind = fields["inference" if name == "bnn" else "design"]
+        return f"{kind} {name}", {key: item for key, item in fields.items() if key not in _UNUSED[kind]}
+    if name in ("members", "sampled", "boxed", "covered"):
+        return name, {"correction" if key == "calibration" else key: item for key, item in fields.items()}
+    return name, fields
+
+
+def _stored_class(name: str) -> Any:
+    """Import the registry's models until one has stored ``name``, starting with the model of that name."""
+    code = {model: entry.code for model, entry in MODELS.items()}
+    code |= {f"{kind} {model}": place for model, kinds in KINDS.items() for kind, place in kinds.items()}
+    code |= {"linear posterior": "tuq.models.linear:bayesian_linear"}
+    for model in sorted(code, key=lambda model: model != name):
+        if name not in STORED:
+            pkgutil.resolve_name(code[model])
+    if name not in STORED:
+        raise ValueError(f"it holds a {name!r}, which this version does not know: upgrade tuq")
+    return STORED[name]
 
 
 def _holds_numbers(array: Any) -> bool:

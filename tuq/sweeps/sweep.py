@@ -10,8 +10,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from tuq.core.checks import nan_unless
 from tuq.datasets.problem import Problem
+from tuq.measures.arguments import as_model_prediction
 from tuq.measures.decomposition import decompose
-from tuq.measures.mixtures import as_prediction
 from tuq.models.contnn import ContNN, predict_with_each
 from tuq.models.model import NetworkModel
 from tuq.models.tasks import Classification
@@ -115,7 +115,7 @@ def run_cell(key: PRNGKeyArray, models: Mapping[str, Any], problem: Problem, cel
 
 def _evaluate(prediction: Any, problem: Problem, noisy_test: Array) -> tuple[Scores, Example]:
     shape = (len(problem.y_test), problem.task.num_classes) if isinstance(problem.task, Classification) else None
-    prediction, classifying = as_prediction(prediction, shape), shape is not None
+    prediction, classifying = as_model_prediction(prediction, shape), shape is not None
     point = jnp.argmax(prediction.mean, -1) if classifying else prediction.mean
     if point.shape != problem.y_test.shape:
         raise ValueError(f"a prediction's mean of shape {prediction.mean.shape} does not suit {problem.task}")

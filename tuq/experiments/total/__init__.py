@@ -29,8 +29,8 @@ from tuq.experiments.total.baselines import baseline_networks
 from tuq.experiments.total.candidates import Targets, score_totals
 from tuq.experiments.total.report import total_report
 from tuq.measures.arguments import proper_share
+from tuq.measures.conformal import needed, split_rows
 from tuq.measures.held_out import held_out_rows
-from tuq.measures.ranks import needed, split_rows
 from tuq.measures.weights import Weights
 from tuq.models.contnn import predict_with_each
 from tuq.models.registry import CLASSIFIERS, build

@@ -9,9 +9,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from tuq.intervals.interval import Interval, between
 from tuq.measures import metrics
-from tuq.measures.calibration import positive
-from tuq.measures.held_out import Rows
-from tuq.measures.ranks import conformal_bound
+from tuq.measures.conformal import conformal_bound
+from tuq.measures.held_out import Rows, positive
 from tuq.models.examples import Examples
 from tuq.models.model import NetworkModel, State
 from tuq.models.network import Network, Variables
@@ -22,6 +21,7 @@ from tuq.models.tasks import Regression
 class PlainNetwork(NetworkModel):
     """One network for one target: of its mean by squared error, or of its ``quantiles`` by pinball loss."""
 
+    stream = "PlainNetwork"
     quantiles: tuple[float, ...] = ()
 
     def outputs(self, y: Array) -> int:
@@ -36,14 +36,11 @@ class PlainNetwork(NetworkModel):
         """The logarithm of the loss in squared units, so that training stops on the same gain as any other model's."""
         return (2 if self.quantiles else 1) * jnp.log(positive(self.loss(outputs, y, weights)))
 
-    def learn(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Variables:
+    def train(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Variables:
         return self.train_network(key, network, examples, self)
 
-    def read(self, learned: Variables, network: Network, x: Array) -> Array:
-        return network.evaluate(learned, x)
-
-    def interpret(self, state: State, readings: Array) -> Float[Array, "rows outputs"]:
-        return state.y_scaler.mean + state.y_scaler.unit * readings
+    def to_prediction(self, state: State, raw: Array) -> Float[Array, "rows outputs"]:
+        return state.y_scaler.restore(raw)
 
 
 def baseline_networks(coverage: float, **settings: Any) -> dict[str, PlainNetwork]:

@@ -14,11 +14,9 @@ from tuq.core.checks import nan_unless
 from tuq.experiments.total.baselines import clear, widened
 from tuq.intervals.interval import Interval
 from tuq.measures import metrics
-from tuq.measures.calibration import fit_bnn_weight, fit_weights, positive
-from tuq.measures.conformal import calibrate
-from tuq.measures.held_out import Rows, held_out_rows
+from tuq.measures.conformal import calibrate, split_rows
+from tuq.measures.held_out import Rows, fit_bnn_weight, fit_weights, held_out_rows, positive
 from tuq.measures.mixtures import CategoricalMixture, NormalMixture, of_class
-from tuq.measures.ranks import split_rows
 from tuq.measures.weights import Weights, weighted
 
 SUM, CALIBRATED, PROBABILITIES, CLEAR = "sum", "calibrated", "probabilities", "clear"
