@@ -21,6 +21,7 @@ def set_compiler(faithful):
 
 
 set_compiler(faithful=False)
+jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(100_000)  # Tracing makes many small objects, and a collection walks all of JAX's caches.
 if sys.version_info < (3, 15):  # Where the hook of jaxtyping 0.3.11 works.
     jaxtyping.install_import_hook("tuq", "shapes.check")

@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from tuq.models.layers import Dense, quick_convolutions, wave
+from tuq.models.layers import Dense, parabolic_sine, quick_convolutions
 
 KEY = jax.random.key(0)
 
@@ -40,4 +40,4 @@ def test_a_dense_layers_derivatives_are_those_of_its_formula():
 
 def test_a_wave_is_close_to_a_sine():
     angles = np.linspace(-20, 20, 1001)
-    np.testing.assert_allclose(wave(angles), np.sin(angles), atol=0.06)
+    np.testing.assert_allclose(parabolic_sine(angles), np.sin(angles), atol=0.06)

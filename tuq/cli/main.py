@@ -32,7 +32,7 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None, settings: Any = None) -> int:
     """Run a command and return its exit status. An experiment starts from ``settings``, which its flags override."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    options = _parser(*arguments[:1], settings=settings).parse_args(arguments)
+    options = _parser(arguments[0] if arguments else "", settings).parse_args(arguments)
     log, handler = logging.getLogger("tuq"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -57,15 +57,3 @@ def load_encoding(options: argparse.Namespace, table: "Table") -> "Encoding":
     encoding = learn_encoding(table, options.target, task=options.task, drop=options.drop, keep=options.keep)
     say(encoding.notes)
     return encoding
-
-
-def load_dataset(options: argparse.Namespace) -> "Dataset":
-    """The data that the flags of ``add_dataset`` name."""
-    if options.table is not None:
-        table = load_table(options)
-        encoding = load_encoding(options, table)
-    elif options.target or options.task or options.drop or options.keep:
-        raise ValueError("--target, --task, --drop and --keep need a TABLE")
-    from tuq.datasets.dataset import EMBEDDED, from_table
-
-    return from_table(options.table.name, table, encoding) if options.table else EMBEDDED[options.embedded]()

@@ -109,6 +109,6 @@ def everything(box: Value) -> Bounds:
     return Bounds(*(jnp.full(box.shape, end, box.dtype) for end in extremes(box.dtype)))
 
 
-def choose(condition: Array, if_true: Value, if_false: Value) -> Bounds:
+def choose(condition: Array | bool, if_true: Value, if_false: Value) -> Bounds:
     """``jnp.where`` for Bounds."""
     return jax.tree.map(functools.partial(jnp.where, condition), as_bounds(if_true), as_bounds(if_false))

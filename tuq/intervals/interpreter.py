@@ -30,7 +30,7 @@ def enclose(f: Callable[..., Any], *arguments: Any, read: Callable[[Node], Any] 
     leaves, tree = jax.tree.flatten(arguments, is_leaf=is_bounds)
     leaves = [Bounds(leaf.lower, leaf.upper) if is_bounds(leaf) else leaf for leaf in leaves]
     examples = [leaf.lower if is_bounds(leaf) else leaf for leaf in leaves]
-    program, results = jax.make_jaxpr(lambda *values: f(*tree.unflatten(values)), return_shape=True)(*examples)
+    program, results = jax.make_jaxpr(lambda *own: f(*jax.tree.unflatten(tree, own)), return_shape=True)(*examples)
     return jax.tree.unflatten(jax.tree.structure(results), interpret(program, leaves, read))
 
 

@@ -106,7 +106,7 @@ def _expansion(equation: JaxprEqn) -> Any:
         return _traced(functools.partial(_pooling_derivative, equation), equation)
     body = _body(equation) if len(equation.invars) == 1 else None
     called = "" if body is None else getattr(body, "jaxpr", body).debug_info.func_name.strip("_")
-    if called in _DEFINITIONS and jnp.issubdtype(equation.invars[0].aval.dtype, jnp.floating):
+    if called in _DEFINITIONS and jnp.issubdtype(result_types(equation)[0].dtype, jnp.floating):
         library = _traced(getattr(special, called), equation).eqns
         if len(library) == 1 and str(_body(library[0])) == str(body):  # The code is JAX's, and not just the name.
             return _traced(_DEFINITIONS[called], equation)

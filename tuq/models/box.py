@@ -22,7 +22,7 @@ from tuq.intervals.interval import Interval, between
 from tuq.measures.imprecise import IntervalLogits, IntervalNormal
 from tuq.models.examples import Examples, Scaler
 from tuq.models.inn import INN
-from tuq.models.layers import precise_product, wave
+from tuq.models.layers import parabolic_sine, precise_product
 from tuq.models.model import State
 from tuq.models.network import Network, Variables
 from tuq.models.registry import stored
@@ -60,7 +60,7 @@ class Features:
         angles = precise_product(raw, self.frequencies)
         # Wide inputs, such as images, enter through some of their random projections.
         linear = raw if raw.shape[-1] <= _MOST_LINEAR else angles[:, :_MOST_LINEAR] / (_FREQUENCY * _MOST_LINEAR**0.5)
-        waves = wave(angles + self.phases[None]) * math.sqrt(2 / len(self.phases))
+        waves = parabolic_sine(angles + self.phases[None]) * math.sqrt(2 / len(self.phases))
         return _AMPLITUDE * jnp.concatenate([jnp.ones_like(raw[:, :1]), linear, waves], -1)
 
 

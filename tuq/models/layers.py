@@ -43,10 +43,10 @@ class Waves(nn.Module):
         amplitude = self.param("amplitude", nn.initializers.zeros, shape)
         # Written as matrix products, the gradients' sums over rows take a third of the time.
         angles = jnp.stack([frequency, phase], -1) @ jnp.stack([x, jnp.ones_like(x)], 1)
-        return jnp.einsum("iw,iwr->ir", amplitude, wave(angles))
+        return jnp.einsum("iw,iwr->ir", amplitude, parabolic_sine(angles))
 
 
-def wave(angle: Array) -> Array:
+def parabolic_sine(angle: Array) -> Array:
     """A sine wave made of parabolas: within 0.06 of ``sin`` and far cheaper on a CPU."""
     turns = angle / (2 * jnp.pi)
     turns = turns - jnp.floor(turns + 0.5)

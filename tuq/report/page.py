@@ -84,7 +84,8 @@ class Report:
         is_foreign = earlier.exists() and not any(filecmp.cmp(earlier, copy, shallow=False) for copy in copies)
         if archive:
             write_all(archive, files)
-        if is_foreign and files.pop(REFERENCE_RESULTS, None):
+        if is_foreign and self.reference is not None:
+            del files[REFERENCE_RESULTS]
             log.warning("%s is from no stored sweep, so it stays: this one's is in %s", earlier, archive)
         if out != archive:
             write_all(out, files)

@@ -57,7 +57,7 @@ class Contamination:
         """
         if isinstance(self.precise, PBox) and isinstance(self.imprecise, PBox):
             # An Interval is a single slice, on which a close search costs little.
-            fine = {"tolerance": 1e-5} if isinstance(self.imprecise.band, Steps) else {}
+            fine: dict[str, Any] = {"tolerance": 1e-5} if isinstance(self.imprecise.band, Steps) else {}
             known, vague = self.precise.expectation(f, **options), self.imprecise.expectation(f, **fine | options)
             outputs = (1,) * (len(known.shape) - len(self.precise.shape))
             return _mix(self.epsilon.reshape(self.epsilon.shape + outputs), known, vague)

@@ -16,7 +16,9 @@ from tuq.intervals.interval import Interval
 from tuq.measures import metrics
 from tuq.measures.conformal import calibrate, split_rows
 from tuq.measures.held_out import Rows, fit_bnn_weight, fit_weights, held_out_rows, positive
+from tuq.measures.imprecise import Contaminated, SetPrediction
 from tuq.measures.mixtures import CategoricalMixture, NormalMixture, of_class
+from tuq.measures.protocols import Bounded, Credal, provides
 from tuq.measures.weights import Weights, weighted
 
 SUM, CALIBRATED, PROBABILITIES, CLEAR = "sum", "calibrated", "probabilities", "clear"
@@ -62,12 +64,12 @@ def _given(
     rules = {SUM: Weights(1, 1)} | ({"sensitivity_rule": sensitivity} if sensitivity else {})
     if isinstance(prediction, NormalMixture | CategoricalMixture):
         rules["ensemble_rule"] = Weights.from_ensemble(prediction, targets.scale)
-    elif hasattr(prediction, "distributions"):
+    elif isinstance(prediction, SetPrediction):
         rules["crednn_rule"] = Weights.from_crednn(prediction)
-    elif {"bounds", "credal_set"} & set(dir(prediction)):
+    elif provides(prediction, Bounded) or provides(prediction, Credal):
         rules["inn_rule"] = Weights.from_inn(prediction, targets.scale)
     totals = {name: (_weighted(rows, weights), _noted(weights)) for name, weights in rules.items()}
-    if hasattr(prediction, "imprecise"):
+    if isinstance(prediction, Contaminated):
         fit = split_rows(targets.held)[0]
         weight = fit_bnn_weight(_at(prediction, fit, rows.classifying), targets.y[fit])
         refitted = held_out_rows(dataclasses.replace(prediction, weight=weight), targets.y)

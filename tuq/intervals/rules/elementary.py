@@ -120,7 +120,7 @@ def _atan2(y: Value, x: Value) -> Bounds:
     y, x, angle = as_bounds(y), as_bounds(x), with_finite_slopes(jnp.arctan2)
     span = hull(*(angle(rise, run) for rise in (y.lower, y.upper) for run in (x.lower, x.upper)))
     on_cut = (x.lower <= 0) & (y.lower <= 0) & (y.upper >= 0)
-    span = choose(on_cut, Bounds(-math.pi, math.pi), span)
+    span = choose(on_cut, Bounds(jnp.asarray(-math.pi), jnp.asarray(math.pi)), span)
     return Bounds(down(span.lower, _ERROR), up(span.upper, _ERROR))
 
 

@@ -56,7 +56,7 @@ class Function:
     def sharpen(self, boxes: Interval, enclosure: Interval) -> Interval:
         """Intersect with the mean-value form f(m) + f′(box)·(box − m), whose excess falls with the width squared."""
         leaves, structure = jax.tree.flatten(self)
-        slope = jax.vmap(lambda box: slopes(lambda x, *own: structure.unflatten(own)(x), box, *leaves))(boxes)
+        slope = jax.vmap(lambda box: slopes(lambda x, *own: jax.tree.unflatten(structure, own)(x), box, *leaves))(boxes)
         middle = finite(boxes.midpoint)
         radius = jnp.maximum(boxes.upper - middle, middle - boxes.lower)
         reach = up(jnp.maximum(-slope.lower, slope.upper) * radius, 2)
