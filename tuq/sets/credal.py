@@ -140,7 +140,8 @@ class CredalSet(FiniteSet):
 
     @jax.jit
     def _maximal(self) -> Array:
-        return self.upper >= self.lower.max(-1, keepdims=True) - 2 * jnp.finfo(self.lower.dtype).eps
+        attained = self.reachable()
+        return attained.upper >= attained.lower.max(-1, keepdims=True) - 2 * jnp.finfo(self.lower.dtype).eps
 
     def _least_expectation(self, payoffs: Array) -> Array:
         """Hand what the lower bounds leave over to the cheapest classes first."""
