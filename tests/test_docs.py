@@ -2,6 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
+import jax
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -17,7 +18,8 @@ def test_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for example in examples(page):
-        exec(compile(example, page.name, "exec"), namespace)
+        with jax.numpy_rank_promotion("allow"):  # As for a reader.
+            exec(compile(example, page.name, "exec"), namespace)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

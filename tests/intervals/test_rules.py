@@ -73,7 +73,12 @@ OPERATIONS = {
     "activations": each(nn.relu, nn.relu6, nn.elu, nn.selu, nn.celu, nn.leaky_relu, nn.hard_tanh, nn.hard_sigmoid),
     "gates": each(nn.gelu, lambda x: nn.gelu(x, False), nn.silu, jax.nn.mish, nn.hard_silu, nn.glu, jax.nn.sparse_plus),
     "soft": each(nn.softplus, nn.log_sigmoid, nn.soft_sign, jax.nn.squareplus, lambda x: jnp.logaddexp(x[0], x[1])),
-    "shares": lambda x: [x[0] / (x[0] + x[1]), x / jnp.sqrt(2 + x**2), x / x.sum(0), abs(x) / abs(x).sum(0)],
+    "shares": lambda x: [
+        x[0] / (x[0] + x[1]),
+        x / jnp.sqrt(2 + x**2),
+        x / x.sum(0)[None],
+        abs(x) / abs(x).sum(0)[None],
+    ],
     "softmax": lambda x: [nn.softmax(x, 0), nn.softmax(x, where=MASK), nn.log_softmax(x), x - nn.logsumexp(x, 0)[None]],
     "look-alikes": lambda x: [
         jnp.exp(x[:, :3]) / jnp.exp(x[:, :3]).sum(1)[None],

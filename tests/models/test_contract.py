@@ -103,5 +103,5 @@ def test_units_do_not_matter(name, task):
     units = np.float32([2.0**-60, 2.0**70])
     np.testing.assert_allclose(run(name, task, X * units, x_new=X * units), run(name, task), rtol=1e-3, atol=1e-3)
     if task == "regression":
-        scaled = run(name, task, y=Y[task] * np.float32(2.0**30))[:, 1:] / 2.0 ** np.array([60, 60, 60, 30])
+        scaled = run(name, task, y=Y[task] * np.float32(2.0**30))[:, 1:] / 2.0 ** np.array([[60, 60, 60, 30]])
         np.testing.assert_allclose(scaled, run(name, task)[:, 1:], rtol=1e-3, atol=1e-3)

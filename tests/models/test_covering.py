@@ -65,7 +65,7 @@ def test_a_convolutional_classifier_is_widest_where_its_labels_are_mixed():
     assert border > 0.5 > max(left, right)
 
 
-@pytest.mark.parametrize("settings", [{"design": "published"}, {"tightness": 0}])
+@pytest.mark.parametrize("settings", [{"design": "published"}, {"tightness": 0, "design": "covering"}])
 def test_bad_settings_raise(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         tuq.inn(tuq.Regression(), **settings)

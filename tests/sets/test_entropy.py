@@ -163,7 +163,8 @@ def test_identical_members_leave_no_gap(kind, dtype):
 def test_a_single_distribution_of_many_classes_leaves_no_gap(rows, classes):
     for seed in range(10):
         credal = CredalSet.from_members(ensemble(1, rows, classes, seed=seed))
-        np.testing.assert_array_equal(entropy_optimum(credal, "upper").value, entropy_optimum(credal, "lower").value)
+        upper, lower = (entropy_optimum(credal, bound).value for bound in ("upper", "lower"))
+        np.testing.assert_array_max_ulp(upper, lower, 0 if classes < 100 else 4)  # Long sums run in other orders.
 
 
 def test_saturated_logits_give_finite_entropies():

@@ -72,7 +72,8 @@ class Interval(Bounds):
         if not isinstance(x, Interval):
             x, dtype = _as_array(x), working_dtype(self.lower, *jax.tree.leaves(x))
             x = between(*outward(x, dtype))
-        return (self.lower <= x.lower) & (x.upper <= self.upper)
+        lower, upper, least, most = jnp.broadcast_arrays(self.lower, self.upper, x.lower, x.upper)
+        return (lower <= least) & (most <= upper)
 
     def expectation(self, f: Callable[[Array], Array], **options: Any) -> "Interval":
         """[inf f, sup f] over the box: the bounds on E f(X) when all that is known of X is that it lies inside.

@@ -55,14 +55,14 @@ def _over_choices(
     pool = jax.tree.map(lambda *ends: jnp.concatenate([end.ravel() for end in ends]), *map(as_bounds, sources))
     offsets = np.cumsum([0, *(math.prod(source.shape) for source in sources)])
     places = [jnp.arange(*offsets[i : i + 2]).reshape(source.shape) for i, source in enumerate(sources)]
-    first, last = (
-        jnp.clip(end.astype(float), -1, jnp.array(sizes)).astype(int) for end in (indices.lower, indices.upper)
-    )
+    most = jnp.broadcast_to(jnp.array(sizes), indices.lower.shape)
+    first, last = (jnp.clip(end.astype(float), -1, most).astype(int) for end in (indices.lower, indices.upper))
     counts = jnp.max((last - first).reshape(-1, len(sizes)), axis=0, initial=0) + 1
     lowers, uppers = lax.stop_gradient((pool.lower, pool.upper))
 
     def visit(step: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        found = read(places, jnp.minimum(first + step // (jnp.cumprod(counts) // counts) % counts, last))
+        offset = jnp.broadcast_to(step // (jnp.cumprod(counts) // counts) % counts, first.shape)
+        found = read(places, jnp.minimum(first + offset, last))
         lower = jnp.where((lowers[found] < lowers[best[0]]) | (lowers[best[0]] != lowers[best[0]]), found, best[0])
         upper = jnp.where((uppers[found] > uppers[best[1]]) | (uppers[best[1]] != uppers[best[1]]), found, best[1])
         return lower, upper
