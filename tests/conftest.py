@@ -6,8 +6,13 @@ import jax
 import jaxtyping
 import pytest
 
-# Tests of rounding, and those of whole experiments, need the code that users get. The rest compile in a hurry.
-FAITHFUL = ("tests/intervals/", "tests/sets/", "tests/measures/", "tests/core/", "tests/cli/test_experiments")
+# Tests of rounding and of last bits need the code that users get. The rest compile in a hurry, several times as fast.
+FAITHFUL = (
+    "tests/intervals/test_rounding",
+    "tests/sets/test_entropy",
+    "tests/measures/test_decomposition",
+    "tests/core/",
+)
 GIVEN_FLAGS = os.environ.get("XLA_FLAGS", "")
 
 
@@ -27,9 +32,13 @@ if sys.version_info < (3, 15):  # Where the hook of jaxtyping 0.3.11 works.
     jaxtyping.install_import_hook("tuq", "shapes.check")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--faithful", action="store_true", help="give every test the optimised code that users get")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _compiler(request):
-    set_compiler(faithful=request.node.nodeid.startswith(FAITHFUL))
+    set_compiler(faithful=request.config.getoption("--faithful", False) or request.node.nodeid.startswith(FAITHFUL))
     yield
     set_compiler(faithful=False)
 

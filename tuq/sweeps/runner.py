@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
@@ -55,6 +56,8 @@ class Workload(NamedTuple):
             "xla_cpu_enable_concurrency_optimized_scheduler": idle_cores,
             "xla_cpu_multi_thread_eigen": idle_cores,
         }
+        own = os.environ.get("XLA_FLAGS", "")  # The user's own flags stand.
+        options = {name: value for name, value in options.items() if name not in own}
         # A second block gives work to a device that finishes its part early.
         threads = max(lanes, 2) if jax.process_count() == 1 else 1
         return Workload(size, block and size, threads, tuple(options.items()))
