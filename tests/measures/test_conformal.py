@@ -63,8 +63,8 @@ def test_sets_have_their_coverage(total):
 def test_skewed_noise_gets_a_narrower_asymmetric_interval_for_its_target_alone():
     random = np.random.default_rng(0)
     y = np.stack([NOISES[kind](random, 4000) for kind in ("normal", "skewed")], 1)
-    interval = tuq.calibrate(np.zeros_like(y), y).interval(np.zeros(2), 0.5)
-    np.testing.assert_allclose([interval.lower, interval.upper], [[-0.674, -1], [0.674, np.log(2) - 1]], atol=0.06)
+    interval = tuq.calibrate(np.zeros_like(y), y).interval(np.zeros(2), 0.7)
+    np.testing.assert_allclose([interval.lower, interval.upper], [[-1.036, -1], [1.036, -np.log(0.3) - 1]], atol=0.06)
 
 
 @pytest.mark.parametrize(("symmetric", "centre"), [(False, 1), (True, 2)])
@@ -167,3 +167,27 @@ def test_a_bad_held_out_row_raises_or_spoils_every_interval():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("wild", [1, 40])
+def test_wild_targets_change_neither_the_weights_nor_the_intervals(wild):
+    random = np.random.default_rng(0)
+    prediction, y = tuq.NormalMixture(random.normal(0, 0.1, (4, 2000)), 1.0), random.normal(0, 2, 2000)
+    calibration = tuq.calibrate(prediction, np.where(random.permutation(2000) < wild, 1e4, y))
+    assert calibration.decompose(prediction).total.mean() == pytest.approx(4, rel=0.1)
+    assert calibration.interval(prediction, 0.5).radius.mean() == pytest.approx(2 * 0.6745, rel=0.1)
+
+
+def test_a_target_of_mostly_zeros_keeps_its_variance_and_its_mean_inside_the_interval():
+    y = 100.0 * (np.random.default_rng(0).uniform(size=2000) < 0.05)
+    prediction = tuq.NormalMixture(np.full((4, 2000), 5.0), 1.0)
+    calibration = tuq.calibrate(prediction, y)
+    interval = calibration.interval(prediction)
+    assert (interval.lower <= 0).all() and (interval.upper >= 5).all()
+    assert calibration.decompose(prediction).total[0] == pytest.approx(y.var(), rel=0.01)
+
+
+@pytest.mark.parametrize("shape", [(40,), (40, 1)])
+def test_one_probability_per_row_is_not_taken_for_a_regression(shape):
+    with pytest.raises(ValueError, match="two classes"):
+        tuq.calibrate(np.linspace(0, 1, 40).reshape(shape), np.arange(40) > 20)

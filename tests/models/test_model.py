@@ -2,6 +2,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -127,3 +128,71 @@ def test_a_users_cnn_with_batch_norm_dropout_and_optimiser(kind):
     assert np.mean(mean.argmax(-1) == y) > 0.95
     # In training mode, a batch of one class would be normalised to look like both.
     np.testing.assert_allclose(model.predict(state, images[y == 1]).mean, mean[y == 1], atol=1e-5)
+
+
+def test_copies_and_a_wild_target_are_as_if_masked():
+    x, y = np.tile(X[:40], (2, 1)), np.tile(replaced(Y[:40], 0, 1e4), 2)
+    expected = MODEL.predict(MODEL.fit(KEY, X, Y, (np.arange(80) > 0) & (np.arange(80) < 40)), X).mean
+    np.testing.assert_allclose(MODEL.predict(MODEL.fit(KEY, x, y), X).mean, expected, atol=1e-5)
+
+
+def test_groups_keep_a_network_from_passing_memory_off_as_skill():
+    random = np.random.default_rng(0)
+    patients = np.arange(80) % 8
+    x, y = 5 * X[patients] + random.normal(0, 0.01, (80, 2)), (-1.0) ** patients + random.normal(0, 0.01, 80)
+    apart, together = (MODEL.fit(KEY, x, y, groups=groups) for groups in (None, patients.astype(str)))
+    assert MODEL.predict(together, x).variances.mean() > 2 * MODEL.predict(apart, x).variances.mean()
+
+
+@pytest.mark.parametrize("model", [MODEL, tuq.bayesian_linear()])
+def test_a_data_frame_goes_by_its_names(model, tmp_path):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    tuq.save(tmp_path / "model.tuq", model, model.fit(KEY, frame, pd.Series(Y)))
+    state = tuq.load(tmp_path / "model.tuq", model=model).state
+    np.testing.assert_array_equal(
+        model.predict(state, frame.assign(c="")[["c", "b", "a"]]).mean, model.predict(state, X).mean
+    )
+    with pytest.raises(ValueError, match="no column 'b'"):
+        model.predict(state, frame.rename(columns={"b": "c"}))
+    with pytest.raises(ValueError, match="rows in one order"):
+        model.fit(KEY, frame.sort_values("a"), pd.Series(Y))
+
+
+def test_a_whole_number_is_a_seed():
+    np.testing.assert_array_equal(
+        MODEL.predict(MODEL.fit(0, X, Y), X).mean, MODEL.predict(MODEL.fit(KEY, X, Y), X).mean
+    )
+    with pytest.raises(ValueError, match="key must be one key"):
+        MODEL.fit(X, Y, KEY)
+
+
+class Unusual(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        calls = self.variable("counts", "calls", lambda: np.int32(0))
+        calls.value += 1
+        x = nn.Dense(8, kernel_init=nn.with_partitioning(nn.initializers.lecun_normal(), (None, "model")))(x)
+        self.sow("losses", "size", (x**2).mean())
+        return x + 0.01 * jax.random.normal(self.make_rng("noise"), x.shape) if train else x
+
+
+def test_a_module_that_sows_counts_partitions_and_draws_trains_with_an_optimiser_that_needs_the_loss():
+    optimizer = optax.chain(optax.adam(0.02), optax.contrib.reduce_on_plateau(patience=50))
+    model = tuq.ensemble(tuq.Regression(), members=1, backbone=Unusual(), training=tuq.Training(300, 16, optimizer))
+    assert np.std(model.predict(model.fit(KEY, X, Y), X).mean - Y) < 0.1 * Y.std()
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (lambda: {"backbone": nn.Sequential([nn.Dense(1).bind({"params": {}})])}, "bound to weights"),
+        (lambda: {"backbone": nn.Sequential([nn.Dropout(0.5, deterministic=False)])}, "draws random numbers"),
+        (lambda: {"backbone": nn.Sequential([nn.BatchNorm(False)])}, "updates batch statistics"),
+        (lambda: {"training": tuq.Training(optimizer=optax.adam)}, "optimizer must be one of optax's"),
+        (lambda: {"training": tuq.Training(optimizer=optax.lookahead(optax.sgd(1), 5, 0.5))}, "the optimizer needs"),
+    ],
+)
+def test_a_part_that_cannot_work_is_refused_in_one_line(parts, message):
+    with pytest.raises(ValueError, match=message) as error:
+        tuq.ensemble(tuq.Regression(), **parts()).fit(KEY, X, Y)
+    assert "\n" not in str(error.value)

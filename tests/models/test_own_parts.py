@@ -86,6 +86,8 @@ def test_a_setting_of_fit_is_never_taken_for_the_mask():
     assert model.fit(KEY, X, X[:, 0]) == (2.0, 50)
     with pytest.raises(ValueError, match=r"fit must take \(key, x, y, mask\)"):
         model.fit(KEY, X, X[:, 0], np.arange(50) < 9)
+    with pytest.raises(ValueError, match=r"fit must take \(key, x, y, mask\)"):
+        tuq.sweep(KEY, {"own": (lambda key, x, y, init=None: 2.0, predict)}, LINE, CELL)
 
 
 def test_a_backbone_may_hold_lists():

@@ -30,6 +30,8 @@ def add_columns(parser: argparse.ArgumentParser, required: bool = False) -> None
     parser.add_argument("--task", choices=["regression", "classification"], help="inferred unless given")
     for flag, about in (("--drop", "leave a column out"), ("--keep", "use a column that looks like an ID")):
         parser.add_argument(flag, action="append", default=[], metavar="COLUMN", help=about)
+    group = "keep rows with the same cell here, such as a patient's, on one side of every split"
+    parser.add_argument("--group", metavar="COLUMN", help=group)
 
 
 def say(notes: list[str]) -> list[str]:
@@ -54,6 +56,8 @@ def load_encoding(options: argparse.Namespace, table: "Table") -> "Encoding":
 
     if options.target is None:
         raise ValueError(f"name the column to predict with --target; the last one is {table.frame.columns[-1]!r}")
-    encoding = learn_encoding(table, options.target, task=options.task, drop=options.drop, keep=options.keep)
+    encoding = learn_encoding(
+        table, options.target, task=options.task, drop=options.drop, keep=options.keep, group=options.group
+    )
     say(encoding.notes)
     return encoding

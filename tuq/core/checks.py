@@ -12,6 +12,11 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def numpy_for(*values: Any) -> Any:
+    """``jax.numpy`` if any of ``values`` is traced, and else NumPy, which needs no compiling."""
+    return jnp if is_traced(*values) else np
+
+
 def is_broken(valid: Any) -> bool:
     """Whether ``valid`` is known to be false somewhere."""
     return not is_traced(valid) and not np.asarray(valid).all()
@@ -49,6 +54,23 @@ def _at(array: Any, place: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
     if is_traced(known):
         return "a traced value"
     return np.broadcast_to(np.asarray(known), shape + np.shape(known)[len(shape) :])[place]
+
+
+def as_key(key: Any) -> Any:
+    """A JAX key. A whole number is taken as its seed."""
+    if isinstance(key, jax.Array | np.ndarray | np.integer | int):
+        if np.ndim(key) == 0 and jnp.issubdtype(jnp.result_type(key), jnp.integer):
+            return jax.random.key(key)
+        is_raw = np.shape(key) == (2,) and jnp.result_type(key) == jnp.uint32
+        if is_raw or (np.ndim(key) == 0 and jnp.issubdtype(jnp.result_type(key), jax.dtypes.prng_key)):
+            return key
+    found = f"an array of shape {key.shape}" if isinstance(key, jax.Array | np.ndarray) else f"a {type(key).__name__}"
+    raise ValueError(f"key must be one key, such as jax.random.key(0), but is {found}")
+
+
+def first_line(error: Exception) -> str:
+    """What another library's error says, without its advice and links."""
+    return str(error).strip().partition("\n")[0].partition("(https:")[0].strip() or type(error).__name__
 
 
 def require_count(value: Any, name: str, least: int = 1) -> None:

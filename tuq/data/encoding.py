@@ -23,6 +23,7 @@ class Encoding:
     classes: list[Label]
     columns: list[Column]
     notes: list[str]
+    group: str | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -50,6 +51,15 @@ class Encoding:
             raise ValueError(f"column {self.target!r} has labels that were not fitted in {name_cells(unknown)}")
         return self.features(table)[known], codes[known]
 
+    def groups(self, table: Table) -> np.ndarray | None:
+        """For each of the ``examples``, a number for its cell in the column ``group``. A row without one is alone."""
+        if self.group is None:
+            return None
+        known = _has_target(table.frame[table.find(self.target)], self.task)
+        cells = table.frame[table.find(self.group)][known]
+        codes = columns.label_codes(cells, list(columns.label_counts(cells)))
+        return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
+
     def to_json(self) -> dict[str, Any]:
         """Plain dictionaries, lists, strings and numbers, for ``json.dump``."""
         return dataclasses.asdict(self)
@@ -69,12 +79,19 @@ class Encoding:
 
 
 def learn_encoding(
-    table: Table, target: str | int, *, task: str | None = None, drop: Iterable[str] = (), keep: Iterable[str] = ()
+    table: Table,
+    target: str | int,
+    *,
+    task: str | None = None,
+    drop: Iterable[str] = (),
+    keep: Iterable[str] = (),
+    group: str | int | None = None,
 ) -> Encoding:
     """Infer the task and plan each column, from the rows of ``table`` that have a ``target``.
 
     ``task`` is "regression" or "classification". Columns in ``drop`` are left out; those in ``keep`` are used even if
-    they look like IDs or free text.
+    they look like IDs or free text. Rows with the same cell in the column ``group`` stay on one side of every split,
+    and that column is no feature.
 
     >>> table = Table(pd.DataFrame({"size": [1.5, None, 3.5], "kind": ["a", "b", "a"], "y": [0.1, 0.4, 0.9]}))
     >>> encoding = learn_encoding(table, "Y")
@@ -85,7 +102,9 @@ def learn_encoding(
         raise ValueError(f"--task must be regression or classification, but is {task!r}")
     target = table.find(target)
     dropped, kept = set(map(table.find, drop)), set(map(table.find, keep))
-    values = table.frame[target]
+    group, values = None if group is None else table.find(group), table.frame[target]
+    if group == target:
+        raise ValueError(f"--group must name another column than the target, {target!r}")
     if not values.count():
         raise ValueError(f"the target {target!r} is empty")
     task, reason = (task, "as asked") if task else infer_task(values)
@@ -102,12 +121,15 @@ def learn_encoding(
         notes.append(f"left out {count((~known).sum(), 'row')} without a target{named}")
     plans = []
     for name, column in table.frame[known].drop(columns=target).items():
-        plan, said = (None, "left out, as asked") if name in dropped else columns.plan_column(column, name in kept)
+        if name == group:
+            plan, said = None, f"{count(column.nunique(), 'group')}, each of which stays on one side of every split"
+        else:
+            plan, said = (None, "left out, as asked") if name in dropped else columns.plan_column(column, name in kept)
         plans += [plan] if plan else []
         notes += [f"column {name!r}: {said}"] if said else []
     if not plans:
         raise ValueError(f"no column is left to predict {target!r} from: {'; '.join(notes[1:6]) or 'it is alone'}")
-    return Encoding(task, target, classes, plans, notes)
+    return Encoding(task, target, classes, plans, notes, group)
 
 
 def _has_target(values: pd.Series, task: str) -> pd.Series:

@@ -26,6 +26,7 @@ from tuq.measures.conformal import calibrate, needed
 from tuq.measures.decomposition import decompose
 from tuq.models.model import as_model, fit_masked
 from tuq.models.registry import CLASSIFIERS, build
+from tuq.models.repeats import hold_out
 from tuq.models.tasks import Classification, Regression, Task
 from tuq.saving.model_file import Saved, read_saved, write_saved
 
@@ -130,12 +131,17 @@ def fit_table(table: Table, encoding: Encoding, model: Any, seed: int = 0) -> tu
     if not encoding.classes:
         units = Units.of(y, pd.api.types.is_datetime64_any_dtype(table.frame[encoding.target]))
         y = units.to_model(y)
-    held, training = np.split(np.random.default_rng(seed).permutation(len(y)), [held_out_count(len(y))])
+    groups = encoding.groups(table)
+    training, held = hold_out(np.random.default_rng(seed), x, y, held_out_count, groups)
+    if copies := len(y) - len(training) - len(held):
+        log.info("left out %s: exact copies of other rows, more often than chance would give", count(copies, "row"))
     budget_key, key = jax.random.split(jax.random.key(seed))
     model = _named(model, encoding, budget_key, x[training], y[training]) if isinstance(model, str) else as_model(model)
 
     log.info("training on %s of %s", count(len(training), "row"), count(x.shape[1], "feature"))
-    state = jax.block_until_ready(fit_masked(model, key, x[training], y[training], None))
+    state = jax.block_until_ready(
+        fit_masked(model, key, x[training], y[training], None, groups if groups is None else groups[training])
+    )
     log.info("calibrating on the other %s", count(len(held), "row"))
     calibration, quality = jax.jit(lambda *arguments: _calibrated(model, *arguments))(state, x[held], y[held])
     if not np.isfinite(calibration.scores).all():

@@ -83,7 +83,10 @@ class Calibration:
         return weighted(mean_and_parts(prediction, bool(self.classes))[1], self.weights)
 
     def interval(self, prediction: Any, coverage: Any = 0.9) -> Interval:
-        """Intervals that hold a new row's target with probability at least ``coverage``: centre + √TU·[a, b]."""
+        """Intervals that hold a new row's target with probability at least ``coverage``: centre + √TU·[a, b].
+
+        Where the errors are so skewed that this leaves out the mean, the interval is stretched to hold it.
+        """
         if self.classes:
             raise ValueError("this is a calibration of class probabilities: call prediction_set")
         mean, parts = mean_and_parts(prediction, classifying=False)
@@ -92,7 +95,7 @@ class Calibration:
             raise ValueError(f"predictions must end in the targets' shape {targets}, but have shape {mean.shape}")
         total = _total(prediction, parts, self.weights, self.total)
         centre = mean if self.symmetric else centre_of(prediction, mean)
-        return _interval(centre, total, Skew(*self.skew), conformal_bound(self.scores, coverage))
+        return _interval(mean, centre, total, Skew(*self.skew), conformal_bound(self.scores, coverage))
 
     def prediction_set(self, prediction: Any, coverage: Any = 0.9, allow_empty: bool = True) -> Bool[Array, "..."]:
         """One boolean per class: sets that hold a new row's class with probability at least ``coverage``.
@@ -173,12 +176,13 @@ def _calibrate(rows: Rows, total: Array | None, fit: Array, scoring: Array, symm
         scores = of_class(_class_scores(rows.mean, total), rows.y)
     else:
         if total is None:  # A factor on both weights changes no interval, so every row may help to fit that.
-            factor = positive((rows.loss / positive(weighted(rows.parts, weights).total)).mean(0))
+            factor = positive((rows.loss / positive(weighted(rows.parts, weights).total)).mean(0, where=~rows.wild()))
             factor = jnp.minimum(factor, 1 / jnp.sqrt(jnp.finfo(factor.dtype).tiny))
             weights = jax.tree.map(lambda alpha: factor * alpha, weights)
             total = weighted(rows.parts, weights).total
         errors = (rows.y - (rows.mean if symmetric else rows.centre)) / jnp.sqrt(positive(total))
-        skew = skew if symmetric else for_each_target(fit_skew, errors[fit])
+        if len(fit) and not symmetric:
+            skew = for_each_target(fit_skew, jnp.where(rows.at(fit).wild(), 0, errors[fit]))
         scores = skew.distance(errors)
     return weights, skew, jnp.where(jnp.isnan(scores).any(0), jnp.nan, scores[scoring])
 
@@ -188,11 +192,11 @@ def _class_scores(probabilities: Array, total: Array | None) -> Array:
 
 
 @jax.jit
-def _interval(centre: Array, total: Array, skew: Skew, bound: Array) -> Interval:
+def _interval(mean: Array, centre: Array, total: Array, skew: Skew, bound: Array) -> Interval:
     lower, upper = (jnp.broadcast_to(error, total.shape) * jnp.sqrt(positive(total)) for error in skew.within(bound))
     # Rows whose score ties with the bound must stay inside, however the way back from a score rounds.
     padding = 4 * jnp.finfo(centre.dtype).eps * (jnp.abs(centre) / 4 + jnp.abs(lower) + jnp.abs(upper))
-    return between(centre + (lower - padding), centre + (upper + padding))
+    return between(jnp.minimum(centre + (lower - padding), mean), jnp.maximum(centre + (upper + padding), mean))
 
 
 @jax.jit

@@ -6,11 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float
 
-from tuq.core.checks import nan_unless, require
+from tuq.core.checks import is_traced, nan_unless, require
+from tuq.core.outliers import FENCE, SAMPLE_ROWS, quantiles
 from tuq.core.pytrees import pytree, static, unchecked
-from tuq.measures.arguments import Probabilities, as_prediction, matching, mean_of
+from tuq.measures.arguments import Probabilities, as_prediction, is_array, matching, mean_of
 from tuq.measures.decomposition import decompose
 from tuq.measures.imprecise import Contaminated
 from tuq.measures.mixtures import is_label, of_class
@@ -38,6 +40,18 @@ class Rows:
         """What TU should predict: the squared error, or −log p(y)."""
         return surprise(of_class(self.mean, self.y)) if self.classifying else (self.y - self.mean) ** 2
 
+    def wild(self) -> Bool[Array, "rows *targets"]:
+        """Whether an error of regression is past the fence, measured both in √(AU + EU) and in √EU.
+
+        The fence is set by the rows whose target is not the median, so a target that is seldom other than 0 has none.
+        """
+        rows = np.linspace(0, len(self.y) - 1, min(len(self.y), 4 * SAMPLE_ROWS)).round().astype(int)
+        off_median = self.y[rows] != quantiles(self.y[rows], True, 0.5)
+        variances = jnp.stack([self.parts.total, self.parts.epistemic], 1)
+        variances = jnp.maximum(variances / positive(variances.max(0, keepdims=True)), 1e-12)
+        errors = jnp.abs(self.y - self.mean)[:, None] / jnp.sqrt(variances)
+        return (errors > FENCE * quantiles(errors[rows], off_median[:, None], 0.9)).all(1)
+
     def decompose(self) -> Decomposition:
         """AU and EU, so that the rows can stand for their prediction."""
         return self.parts
@@ -57,12 +71,22 @@ def held_out_rows(prediction: Any, y: Any) -> Rows:
     if y.ndim == 0:
         raise ValueError("y needs rows on its first axis, but is one number")
     classifying = given.ndim > y.ndim and given.shape[-1] > 1
+    if is_array(prediction) and not classifying and not is_traced(given, y):
+        _refuse_lone_probabilities(np.asarray(given), np.asarray(y))
     mean, parts = mean_and_parts(prediction, classifying)
     y = matching(y, mean.shape[:-1] if classifying else mean.shape)
     if not classifying:
         return Rows(mean, parts, y, centre_of(prediction, mean), classifying)
     y = nan_unless(is_label(y, mean.shape[-1]), y)
     return Rows(mean.reshape(y.size, -1), jax.tree.map(jnp.ravel, parts), y.ravel(), None, classifying)
+
+
+def _refuse_lone_probabilities(prediction: np.ndarray, y: np.ndarray) -> None:
+    if y.size and np.isin(y, (0, 1)).all() and y.min() < y.max() and ((prediction >= 0) & (prediction <= 1)).all():
+        raise ValueError(
+            "y holds two classes, but the prediction has one probability per row: "
+            "give both, as numpy.stack([1 - p, p], -1)"
+        )
 
 
 def mean_and_parts(prediction: Any, classifying: bool) -> tuple[Array, Decomposition]:
@@ -97,7 +121,8 @@ def fit_weights(prediction: Any, y: Any) -> Weights:
 
     In regression the loss is the squared error, and the score is the NLL of a normal distribution of variance TU. Each
     target gets its own weights. In classification the loss is −log p(y), and the score is TU − loss·log TU. Both scores
-    are proper (Gneiting and Raftery, 2007): least where TU is the expected loss.
+    are proper (Gneiting and Raftery, 2007): least where TU is the expected loss. In regression, errors over five times
+    the size that nine in ten stay within are left out, so that one wild target does not set the weights.
 
     log(α₂ / α₁) is its posterior mean under a normal prior around 0, so with few rows the total stays near a multiple
     of AU + EU. The weights set a scale, so they need not meet the paper's condition: see ``Weights.meets_condition``.
@@ -128,8 +153,7 @@ def fit_bnn_weight(prediction: Any, y: Any) -> Float[Array, ""]:
     """
     if not isinstance(prediction, Contaminated):
         raise ValueError(f"prediction must be a ContNN's, but is a {type(prediction).__name__}")
-    rows = held_out_rows(prediction, y)
-    return _bnn_weight(prediction, rows.y, rows.classifying)
+    return _bnn_weight(prediction, held_out_rows(prediction, y))
 
 
 @jax.jit
@@ -137,11 +161,13 @@ def weights_for(rows: Rows) -> Weights:
     """``fit_weights`` for rows that are checked already."""
     fit = _scale_for_surprise if rows.classifying else _scale_for_squares
 
-    def one_target(loss: Array, aleatoric: Array, epistemic: Array) -> Weights:
+    def one_target(loss: Array, aleatoric: Array, epistemic: Array, wild: Array) -> Weights:
+        loss = jnp.where(wild, 0, loss)
+
         def fitted(log_ratio: Array) -> tuple[Array, Array]:
             total = aleatoric + jnp.exp(log_ratio) * epistemic
             # The floors bound the say of a row that is wrong though its AU and EU are both zero, or exactly right.
-            scale, score = fit(loss / _unit(loss) + 1e-12, jnp.maximum(total / _unit(total), 1e-9))
+            scale, score = fit(loss / _unit(loss) + 1e-12, jnp.maximum(total / _unit(total), 1e-9), ~wild)
             return scale * (_unit(loss) / _unit(total)), score
 
         log_ratio = posterior_mean(
@@ -150,7 +176,8 @@ def weights_for(rows: Rows) -> Weights:
         scale = fitted(log_ratio)[0]
         return unchecked(Weights, aleatoric=scale, epistemic=scale * jnp.exp(log_ratio))
 
-    return for_each_target(one_target, rows.loss, rows.parts.aleatoric, rows.parts.epistemic)
+    wild = jnp.zeros(rows.y.shape, bool) if rows.classifying else rows.wild()
+    return for_each_target(one_target, rows.loss, rows.parts.aleatoric, rows.parts.epistemic, wild)
 
 
 def for_each_target(function: Callable[..., Any], *columns: Array) -> Any:
@@ -182,25 +209,27 @@ def _unit(values: Array) -> Array:
     return jnp.where(values.mean() == 0, 1, values.mean())
 
 
-def _scale_for_squares(squares: Array, total: Array) -> tuple[Array, Array]:
+def _scale_for_squares(squares: Array, total: Array, kept: Array) -> tuple[Array, Array]:
     """The best factor on ``total``, and the score with it, up to a constant."""
-    scale = (squares / total).mean()
-    return scale, jnp.log(scale * total).sum() / 2
+    scale = (squares / total).mean(where=kept)
+    return scale, jnp.log(scale * total).sum(where=kept) / 2
 
 
-def _scale_for_surprise(surprise: Array, total: Array) -> tuple[Array, Array]:
+def _scale_for_surprise(surprise: Array, total: Array, _: Array) -> tuple[Array, Array]:
     """The same for −log p(y). Dividing by its mean square counts the evidence in mistakes, not in rows."""
     scale = surprise.mean() / total.mean()
     return scale, -(surprise * jnp.log(scale * total)).sum() / (surprise**2).mean()
 
 
-@jax.jit(static_argnums=2)
-def _bnn_weight(prediction: Any, y: Array, classifying: bool) -> Array:
+@jax.jit
+def _bnn_weight(prediction: Any, rows: Rows) -> Array:
+    y, wild = rows.y, np.False_ if rows.classifying else rows.wild()
+
     def score(weight: Array) -> Array:
         mixed = dataclasses.replace(prediction, weight=weight)
-        if classifying:
+        if rows.classifying:
             return -jnp.maximum(mixed.log_prob(y), jnp.log(jnp.finfo(y.dtype).tiny)).sum()
         total = positive(decompose(mixed).total)
-        return ((y - mixed.mean) ** 2 / total + jnp.log(total)).sum() / 2
+        return ((y - mixed.mean) ** 2 / total + jnp.log(total)).sum(where=~wild) / 2
 
     return posterior_mean(score, 0.0, 1.0)

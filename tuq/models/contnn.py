@@ -51,9 +51,9 @@ class ContNN:
         """The two models. Both get the ContNN's own key, so a sweep that holds them too fits each only once."""
         return as_model(self.precise), as_model(self.interval)
 
-    def fit(self, key: PRNGKeyArray, x: Any, y: Any, mask: Any = None) -> tuple[Any, ...]:
+    def fit(self, key: PRNGKeyArray, x: Any, y: Any, mask: Any = None, *, groups: Any = None) -> tuple[Any, ...]:
         """Fit both models to the rows where ``mask`` is true."""
-        return tuple(fit_masked(part, key, x, y, mask) for part in self.parts)
+        return tuple(fit_masked(part, key, x, y, mask, groups) for part in self.parts)
 
     def predict(self, state: tuple[Any, ...], x: Any) -> ContaminatedRegression | ContaminatedClassification:
         """Predict with both models, and combine."""
@@ -72,7 +72,7 @@ contnn = ContNN
 
 
 def predict_with_each(
-    key: PRNGKeyArray, models: Mapping[str, Any], x: Any, y: Any, mask: Any, x_new: Any
+    key: PRNGKeyArray, models: Mapping[str, Any], x: Any, y: Any, mask: Any, x_new: Any, groups: Any = None
 ) -> dict[str, Any]:
     """Fit every model with ``key`` and predict for ``x_new``. One that is also part of a ContNN is fitted only once."""
     fitted: list[tuple[Any, Any]] = []
@@ -83,7 +83,7 @@ def predict_with_each(
         for known, prediction in fitted:
             if known is model:
                 return prediction
-        fitted.append((model, model.predict(fit_masked(model, key, x, y, mask), x_new)))
+        fitted.append((model, model.predict(fit_masked(model, key, x, y, mask, groups), x_new)))
         return fitted[-1][1]
 
     return {name: prediction_of(as_model(model)) for name, model in models.items()}

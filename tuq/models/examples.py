@@ -21,10 +21,10 @@ class Scaler:
     deviation: Array
 
     @staticmethod
-    def of(values: Float[Array, "rows *columns"], mask: Bool[Array, " rows"]) -> "Scaler":
-        """Measure the last axis of the rows in ``mask``: a table's columns, or an image's channels."""
+    def of(values: Float[Array, "rows *columns"], mask: Bool[Array, "rows ..."]) -> "Scaler":
+        """Measure the last axis of the rows or cells in ``mask``: a table's columns, or an image's channels."""
         axes = tuple(range(max(values.ndim - 1, 1)))
-        kept = jnp.broadcast_to(mask.reshape(-1, *[1] * (values.ndim - 1)), values.shape)
+        kept = jnp.broadcast_to(mask.reshape(*mask.shape, *[1] * (values.ndim - mask.ndim)), values.shape)
         least = jnp.min(values, axes, where=kept, initial=jnp.inf)
         span = jnp.max(values, axes, where=kept, initial=-jnp.inf) - least
         # Moments of values in [0, 1] neither overflow nor cancel, whatever the units.
@@ -58,6 +58,9 @@ class Examples:
 
     The kept rows form a ring in random order. The stretch that begins at ``start`` is held out, to stop training and
     to calibrate; the rest trains. Shapes do not depend on the mask, so one compiled program serves every mask.
+
+    The rows of one of the ``groups`` are neighbours on the ring. The held-out stretch begins with a whole group, and
+    if it ends within one, the rest of that group does not train either.
     """
 
     x: Array
@@ -65,23 +68,28 @@ class Examples:
     order: Int[Array, " rows"]
     count: Int[Array, ""]
     start: Int[Array, ""]
+    groups: Int[Array, " rows"] | None = None
 
     @staticmethod
-    def shuffled(key: PRNGKeyArray, x: Array, y: Array, mask: Bool[Array, " rows"]) -> "Examples":
+    def shuffled(key: PRNGKeyArray, x: Array, y: Array, mask: Bool[Array, " rows"], groups: Any = None) -> "Examples":
         """Shuffle the rows in ``mask`` just as if the others had been deleted."""
-        ranks = jax.random.uniform(key, mask.shape)[jnp.cumsum(mask) - 1]
-        count = mask.sum()
-        return Examples(x, y, jnp.argsort(jnp.where(mask, ranks, jnp.inf)), count, jnp.zeros_like(count))
+        ranks, count = jax.random.uniform(key, mask.shape), mask.sum()
+        if groups is None:
+            order = jnp.argsort(jnp.where(mask, ranks[jnp.cumsum(mask) - 1], jnp.inf))
+        else:
+            of_group = jax.vmap(lambda group: jax.random.uniform(jax.random.fold_in(key, group)))(groups)
+            order = jnp.lexsort((ranks[jnp.cumsum(mask) - 1], groups, jnp.where(mask, of_group, jnp.inf)))
+        return Examples(x, y, order, count, jnp.zeros_like(count), groups)
 
     @property
     def held_count(self) -> Int[Array, ""]:
         """How many rows are held out."""
-        return _held_count(self.count, jnp)
+        return self._ends()[0]
 
     @property
     def training_count(self) -> Int[Array, ""]:
         """How many rows train."""
-        return self.count - self.held_count
+        return self.count - self._ends()[1]
 
     def at(self, places: Array) -> tuple[Array, Array]:
         """The rows at ``places`` on the ring."""
@@ -89,7 +97,10 @@ class Examples:
 
     def fold(self, number: Array) -> "Examples":
         """The same rows, with the held-out stretch moved along by ``number`` times its length."""
-        return dataclasses.replace(self, start=number * self.held_count % self.count)
+        start = number * _held_count(self.count, jnp) % self.count
+        if self.groups is not None:
+            start = jnp.argmax(self.groups[self.order] == self.groups[self.order[start]])
+        return dataclasses.replace(self, start=start)
 
     def held_out(self) -> tuple[Array, Array, Float[Array, " held"]]:
         """The held-out x and y, padded to a fixed length, and weights that are 1 on them and 0 on the padding."""
@@ -98,8 +109,19 @@ class Examples:
 
     def batches(self, key: PRNGKeyArray, steps: int, size: int) -> tuple[Array, Array]:
         """Draw ``steps`` batches of training rows, with replacement."""
-        places = self.held_count + (jax.random.uniform(key, (steps, size)) * self.training_count).astype(int)
+        places = self._ends()[1] + (jax.random.uniform(key, (steps, size)) * self.training_count).astype(int)
         return self._in_one_turn(jnp.minimum(places, self.count - 1))
+
+    def _ends(self) -> tuple[Array, Array]:
+        """The place where the held-out rows end, and that where the training rows begin."""
+        held = _held_count(self.count, jnp)
+        if self.groups is None:
+            return held, held
+        places = jnp.arange(len(self.order))
+        ring = self.groups[self.order[(self.start + places) % self.count]]
+        last = (ring == ring[held - 1]) & (places < self.count)
+        begin, end = jnp.argmax(last), jnp.argmax(last) + last.sum()
+        return jnp.where(end < self.count, held, begin), jnp.where(end < self.count, end, begin)
 
     def _in_one_turn(self, places: Array) -> tuple[Array, Array]:
         """``at`` for places below ``count``, which needs no division."""

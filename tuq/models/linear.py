@@ -11,7 +11,7 @@ from tuq.core.checks import nan_unless
 from tuq.core.pytrees import pytree
 from tuq.measures.protocols import Decomposition
 from tuq.models.examples import Scaler
-from tuq.models.inputs import checked_examples
+from tuq.models.inputs import ColumnNames, checked_examples, in_fitted_order, names_of
 from tuq.models.layers import precise_product
 from tuq.models.model import Model
 from tuq.models.registry import stored
@@ -48,6 +48,7 @@ class _Posterior(NamedTuple):
     weights: Float[Array, " columns"]
     residual_squares: Float[Array, ""]
     count: Float[Array, ""]  # type: ignore[assignment]
+    columns: ColumnNames | None = None
 
 
 def bayesian_linear(basis: Callable[[Array], Array] = jnp.asarray) -> Model:
@@ -68,6 +69,7 @@ def bayesian_linear(basis: Callable[[Array], Array] = jnp.asarray) -> Model:
         return basis(jnp.asarray(x, float)).reshape(len(x), -1)
 
     def fit(key: PRNGKeyArray, x: Any, y: Any, mask: Any = None) -> _Posterior:
+        names = names_of(x)
         x, y, mask, sound = checked_examples(Regression(), x, y, mask)
         if y.ndim != 1:
             raise ValueError(f"y must have shape (rows,), but has {y.shape}")
@@ -79,10 +81,11 @@ def bayesian_linear(basis: Callable[[Array], Array] = jnp.asarray) -> Model:
         inverse_lengths = jnp.where(spanned, 1 / lengths, 0)
         weights = precise_product(directions.T, inverse_lengths * precise_product(left.T, y))
         squares = ((y - precise_product(design, weights)) ** 2).sum()
-        return _Posterior(scaler, offset, directions * spanned[:, None], inverse_lengths, weights, squares, mask.sum())
+        directions *= spanned[:, None]
+        return _Posterior(scaler, offset, directions, inverse_lengths, weights, squares, mask.sum(), names)
 
     def predict(state: _Posterior, x: Any) -> StudentPrediction:
-        design = state.scaler.standardise(columns(x))
+        design = state.scaler.standardise(columns(in_fitted_order(x, state.columns)))
         along = precise_product(design, state.directions.T)
         leverage = 1 / state.count + ((along * state.inverse_lengths[None]) ** 2).sum(-1)
         beyond = jnp.linalg.norm(design - precise_product(along, state.directions), axis=-1)

@@ -7,9 +7,11 @@ from typing import Any
 
 import flax.core
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from tuq.core.checks import first_line
 from tuq.models.layers import Dense, Waves, quick_convolutions
 from tuq.models.registry import stored
 
@@ -69,20 +71,46 @@ class Network(nn.Module):
         features = self.backbone(x, **{name: modes[name] for name in modes if name in accepted}).reshape(len(x), -1)
         return Dense(self.outputs, gain=0.01, bias_deviation=0, name="head")(features.T).T, features
 
+    @nn.nowrap
+    def init(self, key: PRNGKeyArray, x: Array) -> Variables:  # type: ignore[override]
+        """Starting variables as plain arrays, without what the backbone sows. Raises if tuq cannot train it."""
+        if type(self.backbone) is MLP:
+            return dict(super().init(key, x))
+        try:
+            variables = dict(nn.meta.unbox(super().init(key, x)))
+            _, updated = jax.eval_shape(self.apply_training, variables, key, x)
+            for name, collection in updated.items():
+                if jax.tree.structure(collection) != jax.tree.structure(variables[name]):
+                    del variables[name]
+            jax.eval_shape(self.evaluate, variables, x)
+        except flax.errors.InvalidRngError:
+            reason = "it draws random numbers when it predicts; give its __call__ an argument train that stops that"
+        except flax.errors.ModifyScopeVariableError:
+            reason = "it updates batch statistics when it predicts; give its __call__ an argument train that stops that"
+        except (flax.errors.FlaxError, TypeError, AttributeError) as error:
+            reason = first_line(error)
+        else:
+            if all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(variables["params"])):
+                return variables
+            reason = "its params must be floats; keep other values in a collection of their own"
+        raise ValueError(f"backbone {type(self.backbone).__name__} fails on rows of shape {x.shape[1:]}: {reason}")
+
     def evaluate(self, variables: Variables, x: Array) -> Float[Array, "rows outputs"]:
         """The outputs, with dropout off and batch statistics frozen."""
         return self.with_features(variables, x)[0]
 
     def with_features(self, variables: Variables, x: Array) -> tuple[Array, Array]:
         """The outputs and the features, with dropout off and batch statistics frozen."""
-        result: Any = self.apply(variables, x)
-        return result
+        counters = [name for name in variables if name not in ("params", "batch_stats")]
+        result: Any = self.apply(variables, x, mutable=counters)
+        return result[0]
 
     def apply_training(self, variables: Variables, key: PRNGKeyArray, x: Array) -> tuple[Array, Variables]:
         """The outputs in training mode, and the collections that this updated, such as batch statistics."""
         mutable = [name for name in variables if name != "params"]
+        streams = {"dropout": key, "params": key}  # Flax draws any other stream from that of the params.
         with quick_convolutions():
-            (outputs, _), updated = self.apply(variables, x, True, rngs={"dropout": key}, mutable=mutable)
+            (outputs, _), updated = self.apply(variables, x, True, rngs=streams, mutable=mutable)
         return outputs, dict(updated)
 
 
@@ -95,6 +123,11 @@ def frozen(backbone: nn.Module) -> nn.Module:
             return tuple(map(freeze, value))
         if isinstance(value, dict):
             return flax.core.FrozenDict({name: freeze(item) for name, item in value.items()})
+        if isinstance(value, nn.Module) and value.scope is not None:
+            raise ValueError(
+                f"backbone {type(value).__name__} is bound to weights, but fit starts from fresh ones: "
+                "give module.unbind()[0], or compute the trained module's features and fit to those"
+            )
         if not isinstance(value, nn.Module) or _is_hashable(value):
             return value
         names = [field.name for field in dataclasses.fields(value) if field.init and field.name != "parent"]

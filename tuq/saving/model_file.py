@@ -7,6 +7,7 @@ import flax
 import jax
 import numpy as np
 
+from tuq.core.checks import first_line
 from tuq.measures.conformal import Calibration
 from tuq.models.contnn import ContNN
 from tuq.models.model import NetworkModel, as_model
@@ -95,8 +96,7 @@ def _require_same_outputs(saved: Saved, expected: list[Any]) -> None:
     try:
         found = _probe(saved.model, saved.state) if expected else []
     except (flax.errors.FlaxError, AttributeError, TypeError, ValueError) as error:
-        reason = str(error).partition("(https:")[0].strip()
-        raise ValueError(f"the backbone does not match the saved weights: {reason}") from None
+        raise ValueError(f"the backbone does not match the saved weights: {first_line(error)}") from None
     for now, before in zip(found, expected, strict=True):
         if not np.allclose(now, before, rtol=1e-3, atol=1e-3, equal_nan=True):
             raise ValueError("the backbone does not match the saved one: it takes the weights, but gives other outputs")
