@@ -161,3 +161,16 @@ def test_dates_and_mixed_labels_come_back_as_they_were():
     units = Units.of(np.array([19723.0, 19724.5]), dates=True)
     assert str(units.value(units.to_model(np.array([19724.5])))[0]) == "2024-01-02T12:00:00.000"
     assert list(labelled(np.array([1, 0]), [1, "many"])) == ["many", "1"]
+
+
+@pytest.mark.parametrize("group", [None, "patient"])
+def test_neither_copies_nor_a_groups_rows_both_train_and_calibrate(group):
+    def predict(state, x):
+        return tuq.NormalMixture((x[:, :1].round() == state[None, :]).any(1)[None] * 1000.0, 1.0)
+
+    patients = np.arange(180) % 60
+    rows = pd.DataFrame({"x": patients + 0.1, "y": np.sin(patients)})
+    table = Table(rows.assign(patient=patients, y=np.sin(np.arange(180))) if group else rows)
+    model = (lambda key, x, y, mask: jnp.array(x[:, 0]).round(), predict)  # Far off for a patient that it saw.
+    _, quality = fit_table(table, learn_encoding(table, "y", group=group), model)
+    assert quality["rows"] == (36 if group else 19) and quality["rmse"] < 1

@@ -28,3 +28,11 @@ def test_json_is_strict_and_keeps_the_names_of_fields():
 
     written = json_bytes({"é": [Slope(0.5, (float("nan"), float("inf")))]})
     assert json.loads(written) == {"é": [{"value": 0.5, "ends": [None, None]}]}
+
+
+def test_a_link_stays_a_link_and_a_private_file_private(tmp_path):
+    (tmp_path / "file").touch(0o600)
+    (tmp_path / "link").symlink_to("file")
+    write_all(tmp_path, {"link": b"new"})
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "file").read_bytes() == b"new"
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600

@@ -1,5 +1,10 @@
+import bz2
+import gzip
+import zipfile
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from tuq.data import tables
@@ -42,6 +47,13 @@ def assert_clean(table):
         CLEAN.replace("20\n", "20\n\n,,\n  \n"),
         CLEAN.replace("y\n", "y\nmm,,kg\n"),
         CLEAN + "Total,,100\n",
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("red fox", "'red fox'"),
+        CLEAN.replace("owl,30\n", "owl,30\nsize,kind,y\n"),
+        CLEAN.replace("\n,", "\n-,").replace("5,", "5 mm,"),
+        CLEAN.replace("\n,", "\n#DIV/0!,").replace("1234.5", '"$1,234.50"'),
+        "# a, b, c, d\n" * 190 + CLEAN,
+        "# From a script\n# " + CLEAN,
     ],
 )
 def test_every_way_of_saving_gives_the_same_table(read, text):
@@ -119,13 +131,22 @@ def test_workbooks_and_parquet(tmp_path):
     [
         ("", "a.csv", "is empty"),
         ("a,b\n", "a.csv", "no data rows"),
-        ("a,é\n1,2\n".encode("latin-1"), "a.csv", "not UTF-8"),
+        (bytes(range(256)), "a.csv", "not text"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "a.csv", "data row 3 has more cells"),
         ("a,b\n" + "1,2\n" * 300 + "5,6,7\n", "a.csv", "line 302"),
-        (CLEAN, "a.xlsx", "not an .xlsx"),
+        (CLEAN, "a.xlsx", "not a workbook"),
+        (gzip.compress(CLEAN.encode())[:-12], "a.csv.gz", "cannot be unpacked"),
+        (CLEAN, "a.arff", "not valid ARFF"),
+        ("[]", "a.json", "not read from .json"),
+        ('a,b,c\n1,"x,"y, z\n' + "1,2,3\n" * 5 + '1,12",3\n', "a.csv", "more cells"),
+        (
+            'a,b,c\n"1,5","x,3\n' + "1,2,3\n" * 5 + '1,12",3\n',
+            "a.csv",
+            "a quote in line 2 takes in the rows up to line 8",
+        ),
         (CLEAN, "a.parquet", "not a whole Parquet"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_bad_files_get_one_line(read, text, name, message):
     with pytest.raises(ValueError, match=message) as error:
@@ -146,3 +167,72 @@ def test_full_width_digits_and_a_lone_unit(tmp_path):
     table = read_table(tmp_path / "table.csv")
     assert table.frame.to_dict("list") == {"a": [1.5, 3, 5], "b": [2, 4, 6], "c": ["x²", "y", "y"]}
     assert "row of units" in table.notes[0]
+
+
+@pytest.mark.parametrize("separator", ["\t", ","])
+@pytest.mark.parametrize("last", [150, 250, None])
+def test_a_stray_quote_loses_no_row(read, separator, last):
+    notes = ['"big' if row == 50 else '12"' if row == last else "pipe" for row in range(300)]
+    table = read(f"x{separator}note\n" + "".join(f"{row}{separator}{note}\n" for row, note in enumerate(notes)))
+    assert table.frame.to_dict("list") == {"x": list(range(300)), "note": notes}
+    assert "line 52" in table.notes[0]
+
+
+def test_quotes_that_are_meant_still_hold_separators_and_line_breaks(read):
+    assert read('x,note\n1,"a, b\nc"\n2,"d ""e"""\n').frame.note.tolist() == ["a, b c", 'd "e"']
+    assert read("x,note\n1,'a, b'\n2,c\n").frame.note.tolist() == ["a, b", "c"]
+
+
+def test_any_number_of_rows_can_be_skipped(read):
+    assert_clean(read('Some "words\n' * 250 + CLEAN, skip=250))
+
+
+def test_encodings(read):
+    text = "x,city\n1,Köln\n2,São Paulo – €\n"
+    for encoding in ("cp1252", "utf-16", "utf-8-sig", "utf-32"):
+        assert read(text.encode(encoding)).frame.city.tolist() == ["Köln", "São Paulo – €"]
+    assert read("x,city\n1,Омск\n".encode("cp1251"), encoding="cp1251").frame.city[0] == "Омск"
+
+
+def test_packed_files_and_other_formats(read, tmp_path):
+    assert_clean(read(gzip.compress(CLEAN.encode()), "a.csv.gz"))
+    assert_clean(read(bz2.compress(CLEAN.encode()), "a.CSV.BZ2"))
+    pd.DataFrame(EXPECTED).to_feather(tmp_path / "a.feather")
+    assert_clean(read_table(tmp_path / "a.feather"))
+    header = (
+        "% a, b, c\n@RELATION r\n@ATTRIBUTE size REAL\n@attribute kind {owl,'red fox'}\n@attribute 'y' numeric\n@DATA\n"
+    )
+    assert_clean(
+        read(header + "1.5,'red fox',10\n2.25,owl,20\n?,owl,30\n{0 1234.5,1 'red fox',2 40}\n% end\n", "a.arff")
+    )
+
+
+def test_an_opendocument_sheet(tmp_path):
+    def cell(text):
+        kind = f'"float" office:value="{text}"' if text[:1].isdigit() else '"string"'
+        return f"<table:table-cell office:value-type={kind}><text:p>{text}</text:p></table:table-cell>"
+
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell, line.split(',')))}</table:table-row>" for line in CLEAN.splitlines()
+    )
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Animals">{rows}</table:table>')
+    assert_clean(read_table(tmp_path / "a.ods"))
+
+
+def test_a_workbook_that_is_damaged_inside_gets_one_line(tmp_path):
+    pd.DataFrame(EXPECTED).to_excel(tmp_path / "whole.xlsx", index=False)
+    with zipfile.ZipFile(tmp_path / "whole.xlsx") as whole, zipfile.ZipFile(tmp_path / "cut.xlsx", "w") as cut:
+        for name in whole.namelist():
+            cut.writestr(name, whole.read(name)[: -200 if "sheet1" in name else None])
+    with pytest.raises(ValueError, match="damaged"):
+        read_table(tmp_path / "cut.xlsx")
+
+
+def test_parquet_from_arrow_backed_pandas(tmp_path):
+    frame = pd.DataFrame(EXPECTED).convert_dtypes(dtype_backend="pyarrow")
+    frame["kind"] = frame.kind.astype(pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string())))
+    frame.set_axis([3, 1, 2, 0]).to_parquet(tmp_path / "a.parquet")
+    assert_clean(read_table(tmp_path / "a.parquet"))

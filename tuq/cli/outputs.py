@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 def add_outputs(parser: argparse.ArgumentParser) -> None:
     """Add ``--out`` and ``--report``."""
-    about = "a .csv, .tsv, .xlsx, .parquet or .npz file (default: CSV on standard output)"
+    about = "a .csv, .tsv, .csv.gz, .xlsx, .parquet, .feather or .npz file (default: CSV on standard output)"
     parser.add_argument("--out", type=Path, metavar="FILE", help=about)
     parser.add_argument("--report", type=Path, metavar="FILE", help="also write a page of the most uncertain rows")
 
@@ -26,10 +26,11 @@ def require_outputs(inputs: Sequence[Path], *outputs: Path | None) -> None:
     """Raise, before any work is done, for an output that is an input or cannot be written."""
     protect_inputs(inputs, outputs)
     paths = [path for path in outputs if path]
-    if len({path.resolve() for path in paths}) < len(paths):
+    if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise ValueError("--out and --report name the same file")
     for path in paths:
-        folder = next(parent for parent in path.absolute().parents if parent.exists()) if path.name else path
+        target = Path(os.path.realpath(path))
+        folder = next((parent for parent in target.parents if parent.exists()), target)
         if path.exists() and (not path.is_file() or (path.absolute().is_relative_to("/dev") and path.is_symlink())):
             raise ValueError(f"{path} is {'a folder' if path.is_dir() else 'not a plain file'}: name a file to write")
         if not (folder.is_dir() and os.access(folder, os.W_OK)):

@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
 
     model = TableModel.load(options.model)
     model.require_coverage(options.coverage)
-    table = table_flags.load_table(options)
+    table = table_flags.load_table(options, model.encoding)
     require_format_for(options.out, len(table.frame))
     remarks = table_flags.say(model.remarks(table))
     results = model.predict(table, options.coverage)

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from tuq.data.encoding import Encoding
     from tuq.data.tables import Table
 
-FORMATS = "a CSV, TSV, Excel or Parquet file"
-READING = ("header", "sheet", "decimal", "separator", "skip", "day_first")
+FORMATS = "a CSV, TSV, Excel, OpenDocument, Parquet, Feather or ARFF file, packed or not"
+READING = ("header", "sheet", "decimal", "separator", "skip", "day_first", "year_first", "encoding", "missing")
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,12 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--separator", metavar="C", help="one character, tab or space")
     group.add_argument("--decimal", choices=[".", ","], metavar="C", help="the decimal mark: . or ,")
     group.add_argument("--day-first", action=argparse.BooleanOptionalAction, help="whether 01/02 is in February")
+    group.add_argument("--year-first", action="store_const", const=True, help="take 13-03-04 to be in 2013")
+    missing = "a cell that stands for a missing value, such as -200"
+    group.add_argument("--missing", action="append", default=[], metavar="CELL", help=missing)
+    group.add_argument(
+        "--encoding", metavar="NAME", help="for text that is not Unicode or Windows-1252, such as cp1251"
+    )
     group.add_argument("--sheet", help="a workbook's sheet, by name or number from 1")
 
 
@@ -41,11 +47,15 @@ def say(notes: list[str]) -> list[str]:
     return notes
 
 
-def load_table(options: argparse.Namespace) -> "Table":
-    """Read ``options.table``, and say what was done."""
+def load_table(options: argparse.Namespace, fitted: "Encoding | None" = None) -> "Table":
+    """Read ``options.table``, as any ``fitted`` table was read, and say what was done."""
     from tuq.data.tables import read_table
 
-    table = read_table(options.table, **{name: getattr(options, name) for name in READING})
+    table = read_table(
+        options.table,
+        like=fitted.feature_spellings if fitted else None,
+        **{name: getattr(options, name) for name in READING},
+    )
     say(table.notes)
     return table
 

@@ -2,21 +2,29 @@
 
 import dataclasses
 import re
-from collections import Counter
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from tuq.data.cells import PLAIN_NUMBER, as_numbers, count, mostly, name_cells
+from tuq.core.outliers import FENCE, median_and_reach
+from tuq.data.cells import count, name_cells
+from tuq.data.labels import Label, in_order, label_codes, label_counts
+from tuq.data.numbers import are_numbers, as_numbers
 
 MAX_CATEGORIES = 100
-Label = str | int | float
+_ROW_NUMBER = (
+    r"1|#|(.*[\W_])?(no|nr|n[°º]|num|number)\.?|s\.?no\.?|sn|serial|index|idx|row(s|names?|_?id)?|line|obs|case"
+    r"|record|unnamed: 0"
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A number or a date (in days) less ``shift``, with ``fill`` where it is missing; or one-hot ``categories``."""
+    """A number or a date (in days) less ``shift``, with ``fill`` where it is missing; or one-hot ``categories``.
+
+    A number or a date outside the range ``usual`` lies far from the fitted ones.
+    """
 
     name: str
     kind: Literal["number", "date", "category"]
@@ -24,6 +32,7 @@ class Column:
     fill: float = 0.0
     marks_missing: bool = False
     categories: list[Label] = dataclasses.field(default_factory=list)
+    usual: list[float] | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -44,6 +53,13 @@ class Column:
             missing = values.isna().to_numpy()
             features = values.fillna(self.fill).to_numpy()[:, None] - self.shift
         return np.column_stack([features, missing]) if self.marks_missing else features
+
+    def is_far(self, column: pd.Series) -> np.ndarray:
+        """Whether each cell lies far outside the values that were fitted."""
+        if self.usual is None:
+            return np.zeros(len(column), bool)
+        values = finite_values(column).to_numpy()
+        return (values < self.usual[0]) | (values > self.usual[1])
 
     def remark(self, column: pd.Series) -> str:
         """What ``encode`` does with the cells of ``column`` that it cannot use as they are."""
@@ -71,19 +87,24 @@ def plan_column(column: pd.Series, keep: bool) -> tuple[Column | None, str | Non
         return None, "no finite number, left out"
     if not (keep or is_date) and _is_identifier(name, values.dropna()):
         return None, "looks like an ID, left out (--keep uses it)"
-    middle, missing = float(values.median()), int(values.isna().sum())
-    shift = middle if is_date or abs(middle) > 100 * values.std() else 0.0
+    filled, missing = values.dropna().to_numpy(), int(values.isna().sum())
+    middle, reach = middle_and_reach(filled)
+    shift = middle if is_date or abs(middle) > 60 * reach else 0.0
     said = ["dates, used as a number of days"] if is_date else []
     if len(strays := column[values.isna()].dropna()):
         said.append(f"no finite number in {name_cells(strays)}, taken as missing")
     if missing:
         said.append(f"{count(missing, 'missing cell')} filled with the median and marked")
-    return Column(name, "date" if is_date else "number", shift, middle, missing > 0), "; ".join(said) or None
+    usual = _usual_range(filled, middle, reach)
+    plan = Column(name, "date" if is_date else "number", shift, middle, missing > 0, usual=usual)
+    if (far := plan.is_far(column)).any():
+        said.append(f"far from the other values in {name_cells(column[far])}")
+    return plan, "; ".join(said) or None
 
 
 def holds_numbers(column: pd.Series) -> bool:
     """Whether ``column`` is numbers, but for a few stray words."""
-    return pd.api.types.is_numeric_dtype(column) or mostly(as_numbers(column).notna(), column)
+    return pd.api.types.is_numeric_dtype(column) or are_numbers(as_numbers(column).notna(), column)
 
 
 def finite_values(column: pd.Series) -> pd.Series:
@@ -94,49 +115,29 @@ def finite_values(column: pd.Series) -> pd.Series:
     return numbers.where(np.isfinite(numbers))
 
 
-def label_counts(column: pd.Series) -> Counter[Label]:
-    """How often each label occurs. 2, 2.0 and "2" are one label."""
-    counts: Counter[Label] = Counter()
-    for value, times in column.value_counts().items():
-        counts[_label(value)] += times
-    return counts
+def middle_and_reach(values: np.ndarray) -> tuple[float, float]:
+    """The median, and the distance from it that nine in ten of the other values stay within, or 0 without any."""
+    reach = median_and_reach(values[:: max(len(values) // 10_000, 1)], True)[1]
+    return float(np.median(values)), float(reach) if np.isfinite(reach) else float(np.ptp(values))
 
 
-def label_codes(column: pd.Series, labels: list[Label]) -> np.ndarray:
-    """Each cell's place in ``labels``, or -1. Case counts only between labels that differ in nothing else."""
-    places = {str(label).casefold(): place for place, label in enumerate(labels)}
-    exact = {label: place for place, label in enumerate(labels)}
-    codes, values = pd.factorize(column)
-    found = [exact.get(label, places.get(str(label).casefold(), -1)) for label in map(_label, values)]
-    return np.array([*found, -1], dtype=np.int32)[codes]
-
-
-def in_order(labels: list[Label]) -> list[Label]:
-    """Numbers in rising order, then text."""
-    return sorted(labels, key=lambda label: (isinstance(label, str), label))
-
-
-def case_twins(labels: list[Label]) -> str:
-    """A remark on the labels that differ only in case, if there are any."""
-    spellings = Counter(str(label).casefold() for label in labels)
-    twins = [label for label in labels if spellings[str(label).casefold()] > 1]
-    return f"; {twins[:6]} differ only in case and stay apart" if twins else ""
-
-
-def _label(value: object) -> Label:
-    text = str(value)
-    if not re.fullmatch(PLAIN_NUMBER, text) or not np.isfinite(number := float(text)):
-        return text
-    return int(text) if text.isdecimal() else int(number) if number.is_integer() else number
+def _usual_range(values: np.ndarray, middle: float, reach: float) -> list[float]:
+    """The range of ``values``, less wild ones beyond a wide gap, and widened by half the greatest distance in it."""
+    distances = np.abs(values - middle)
+    outer = np.sort(np.append(distances[distances > FENCE * reach], FENCE * reach))
+    limit = outer[np.append(outer[1:] > 3 * outer[:-1], True).argmax()]
+    usual = values[distances <= limit]
+    margin = np.abs(usual - middle).max() / 2
+    return [float(usual.min() - margin), float(usual.max() + margin)]
 
 
 def _plan_categories(column: pd.Series, keep: bool) -> tuple[Column | None, str]:
     distinct, filled = column.nunique(), column.count()
     if not keep and (distinct > max(20, filled / 2) or distinct == filled > 5):
         return None, f"an ID or free text ({distinct:,} values in {count(filled, 'cell')}), left out (--keep uses it)"
-    counts = label_counts(column)
+    counts, spellings = label_counts(column)
     categories = in_order(sorted(in_order(list(counts)), key=lambda label: -counts[label])[:MAX_CATEGORIES])
-    said = f"text with {count(len(counts), 'value')}, one-hot{case_twins(categories)}"
+    said = f"text with {count(len(counts), 'value')}, one-hot{spellings}"
     if len(counts) > MAX_CATEGORIES:
         said += f"; all but the {MAX_CATEGORIES} most common count as unseen"
     if missing := len(column) - filled:
@@ -150,8 +151,12 @@ def _is_identifier(name: str, values: pd.Series) -> bool:
         return False
     if re.search(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z]I[Dd]$", name):
         return True
-    numbers_rows = values.min() in (0, 1) and values.max() - values.min() + 1 == values.nunique() == len(values)
-    if re.fullmatch(r"(?i)1|#|no\.?|index|row|rownames|unnamed: 0", name) and numbers_rows:
+    # Rows without a target, or a sample of the rows, leave gaps in the count.
+    spread = (values.max() - values.min() + 1) / len(values)
+    numbers_rows = values.is_unique and (
+        values.min() in (0, 1) and spread == 1 if name == "1" else spread < 2 or values.is_monotonic_increasing
+    )
+    if re.fullmatch(_ROW_NUMBER, name, re.IGNORECASE) and numbers_rows:
         return True
     codes = values.min() >= 10_000 and values.nunique() > 0.9 * len(values) and not values.is_monotonic_increasing
     return name == "1" and codes

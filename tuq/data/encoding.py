@@ -9,14 +9,22 @@ import pandas as pd
 
 from tuq.data import columns
 from tuq.data.cells import count, name_cells
-from tuq.data.columns import Column, Label
+from tuq.data.columns import Column
+from tuq.data.labels import Label, label_codes, label_counts
+from tuq.data.numbers import as_numbers, missing_code
+from tuq.data.spelling import Spelling
 from tuq.data.tables import Table
 from tuq.data.target import classes_of, infer_task
+
+_MOST_STRAY_WORDS = 20
 
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """The task, the target with its ``classes`` (empty in regression), and a plan for each column in use."""
+    """The task, the target with its ``classes`` (empty in regression), and a plan for each column in use.
+
+    ``spellings`` say how those columns were written, and ``group`` names the one whose rows stay together.
+    """
 
     task: str
     target: str
@@ -24,10 +32,16 @@ class Encoding:
     columns: list[Column]
     notes: list[str]
     group: str | None = None
+    spellings: dict[str, Spelling] = dataclasses.field(default_factory=dict)
 
     @property
     def feature_names(self) -> list[str]:
         return [name for column in self.columns for name in column.feature_names]
+
+    @property
+    def feature_spellings(self) -> dict[str, Spelling]:
+        """The spellings of the columns that prediction reads."""
+        return {column.name: self.spellings[column.name] for column in self.columns if column.name in self.spellings}
 
     def features(self, table: Table) -> np.ndarray:
         """A float32 row of features for every row of ``table``. Columns are found by name; others are ignored."""
@@ -36,28 +50,41 @@ class Encoding:
             return np.concatenate(blocks, axis=1, dtype=np.float32)
 
     def remarks(self, table: Table) -> list[str]:
-        """A line for each column in which ``features`` meets missing cells or unseen labels."""
-        said = {cells.name: column.remark(cells) for column, cells in self._matched(table)}
-        return [f"column {name!r}: {remark}" for name, remark in said.items() if remark]
+        """A line for each column with missing cells or unseen labels, and one for the rows far outside the data."""
+        matched = self._matched(table)
+        said = [f"column {cells.name!r}: {remark}" for column, cells in matched if (remark := column.remark(cells))]
+        far = {column.name: flags for column, cells in matched if (flags := column.is_far(cells)).any()}
+        if far:
+            rows = np.any(list(far.values()), 0)
+            where = ", ".join(f"{name!r} in {flags.sum():,}" for name, flags in list(far.items())[:5])
+            said.append(
+                f"{count(rows.sum(), 'row')} of {len(rows):,} far outside the fitted data, first data row "
+                f"{rows.argmax() + 1}, where no coverage is promised: column {where}{', ...' * (len(far) > 5)}"
+            )
+        return said
 
     def examples(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """Features and targets of the rows that have a target: float64 values, or int32 places in ``classes``."""
-        target = table.frame[table.find(self.target)]
-        known = _has_target(target, self.task).to_numpy()
+        target = self.targets(table)
+        x = self.features(table)[target.index]
         if self.task == "regression":
-            return self.features(table)[known], columns.finite_values(target).to_numpy()[known]
-        codes = columns.label_codes(target, self.classes)
-        if len(unknown := target[known & (codes < 0)]):
+            return x, columns.finite_values(target).to_numpy()
+        codes = label_codes(target, self.classes)
+        if len(unknown := target[codes < 0]):
             raise ValueError(f"column {self.target!r} has labels that were not fitted in {name_cells(unknown)}")
-        return self.features(table)[known], codes[known]
+        return x, codes
+
+    def targets(self, table: Table) -> pd.Series:
+        """The target's cells in the rows of the ``examples``."""
+        cells = _cells(table, self.target, self.spellings)
+        return cells[_has_target(cells, self.task)]
 
     def groups(self, table: Table) -> np.ndarray | None:
         """For each of the ``examples``, a number for its cell in the column ``group``. A row without one is alone."""
         if self.group is None:
             return None
-        known = _has_target(table.frame[table.find(self.target)], self.task)
-        cells = table.frame[table.find(self.group)][known]
-        codes = columns.label_codes(cells, list(columns.label_counts(cells)))
+        cells = _cells(table, self.group, self.spellings)[self.targets(table).index]
+        codes = label_codes(cells, list(label_counts(cells)[0]))
         return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
 
     def to_json(self) -> dict[str, Any]:
@@ -66,8 +93,11 @@ class Encoding:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        """The encoding that gave ``fields`` through ``to_json``."""
-        return cls(**{**fields, "columns": [Column(**column) for column in fields["columns"]]})
+        """The encoding that gave ``fields`` through ``to_json``. Format 1 had kinds, but no spellings."""
+        plans = [Column(**column) for column in fields["columns"]]
+        kinds = {plan.name: {"kind": "text" if plan.kind == "category" else plan.kind} for plan in plans}
+        spellings = {name: Spelling(**own) for name, own in fields.get("spellings", kinds).items()}
+        return cls(**{**fields, "columns": plans, "spellings": spellings})
 
     def _matched(self, table: Table) -> list[tuple[Column, pd.Series]]:
         """Each plan with its cells. No column stands in for another whose name differs only in case."""
@@ -75,7 +105,8 @@ class Encoding:
         for column, name in zip(self.columns, found, strict=True):
             if name != column.name and (name == self.target or found.count(name) > 1):
                 raise ValueError(f"the table has no column {column.name!r}; the nearest is {name!r}, which is another")
-        return [(column, table.frame[name]) for column, name in zip(self.columns, found, strict=True)]
+        frame = table.like(self.feature_spellings).frame.reset_index(drop=True)
+        return [(column, frame[name]) for column, name in zip(self.columns, found, strict=True)]
 
 
 def learn_encoding(
@@ -98,39 +129,78 @@ def learn_encoding(
     >>> encoding.task, encoding.feature_names
     ('regression', ['size', 'size is missing', 'kind = a', 'kind = b'])
     """
-    if task not in (None, "regression", "classification"):
-        raise ValueError(f"--task must be regression or classification, but is {task!r}")
-    target = table.find(target)
-    dropped, kept = set(map(table.find, drop)), set(map(table.find, keep))
-    group, values = None if group is None else table.find(group), table.frame[target]
+    target, group = table.find(target), None if group is None else table.find(group)
     if group == target:
         raise ValueError(f"--group must name another column than the target, {target!r}")
-    if not values.count():
-        raise ValueError(f"the target {target!r} is empty")
-    task, reason = (task, "as asked") if task else infer_task(values)
-    if task == "regression" and not (columns.holds_numbers(values) or pd.api.types.is_datetime64_any_dtype(values)):
-        strays = values[columns.as_numbers(values).isna()].dropna()
-        raise ValueError(f"regression needs numbers, but the target {target!r} has {name_cells(strays)}")
-    known = _has_target(values, task)
-    classes = classes_of(values) if task == "classification" else []
-    among = f" among {len(classes)} classes" if classes else ""
-    notes = [f"target {target!r}: {task}{among}, {reason}{columns.case_twins(classes)}"]
-    if not known.all():
-        strays = values[~known].dropna()
-        named = f", with no finite number in {name_cells(strays)}" if len(strays) else ""
-        notes.append(f"left out {count((~known).sum(), 'row')} without a target{named}")
-    plans = []
-    for name, column in table.frame[known].drop(columns=target).items():
+    dropped, kept = set(map(table.find, drop)), set(map(table.find, keep))
+    encoding = _plan_target(table, target, task)
+    plans, notes, spellings = [], list(encoding.notes), dict(encoding.spellings)
+    rows = table.frame.reset_index(drop=True).loc[encoding.targets(table).index]
+    for label, column in rows.drop(columns=target).items():
+        name = str(label)
         if name == group:
             plan, said = None, f"{count(column.nunique(), 'group')}, each of which stays on one side of every split"
         else:
             plan, said = (None, "left out, as asked") if name in dropped else columns.plan_column(column, name in kept)
         plans += [plan] if plan else []
         notes += [f"column {name!r}: {said}"] if said else []
+        if name in table.spellings and (plan or name == group):
+            spellings[name] = _fitted_spelling(table.spellings[name], column, plan is None or plan.kind == "category")
     if not plans:
         raise ValueError(f"no column is left to predict {target!r} from: {'; '.join(notes[1:6]) or 'it is alone'}")
-    return Encoding(task, target, classes, plans, notes, group)
+    numeric = [plan.name for plan in plans if plan.kind == "number"] + [target] * (not encoding.classes)
+    notes += _missing_codes(rows[numeric])
+    return dataclasses.replace(encoding, columns=plans, notes=notes, group=group, spellings=spellings)
+
+
+def _plan_target(table: Table, target: str, task: str | None) -> Encoding:
+    """An encoding without columns."""
+    if task not in (None, "regression", "classification"):
+        raise ValueError(f"--task must be regression or classification, but is {task!r}")
+    values = table.frame[target]
+    if not values.count():
+        raise ValueError(f"the target {target!r} is empty")
+    task, reason = (task, "as asked") if task else infer_task(values)
+    if task == "regression" and not (columns.holds_numbers(values) or pd.api.types.is_datetime64_any_dtype(values)):
+        strays = values[as_numbers(values).isna()].dropna()
+        raise ValueError(f"regression needs numbers, but the target {target!r} has {name_cells(strays)}")
+    spelling = table.spellings.get(target)
+    spellings = {target: spelling if task == "regression" else spelling.as_text()} if spelling else {}
+    values = _cells(table, target, spellings)
+    classes, alike = classes_of(values) if task == "classification" else ([], "")
+    notes = [f"target {target!r}: {task}{f' among {len(classes)} classes' if classes else ''}, {reason}{alike}"]
+    if not (known := _has_target(values, task)).all():
+        strays = values[~known].dropna()
+        named = f", with no finite number in {name_cells(strays)}" if len(strays) else ""
+        notes.append(f"left out {count((~known).sum(), 'row')} without a target{named}")
+    return Encoding(task, target, classes, [], notes, spellings=spellings)
+
+
+def _cells(table: Table, name: str, spellings: dict[str, Spelling]) -> pd.Series:
+    """A column as it was read at fitting, with its rows numbered from 0."""
+    fitted = {name: spellings[name]} if name in spellings else {}
+    return table.like(fitted).frame[table.find(name)].reset_index(drop=True)
 
 
 def _has_target(values: pd.Series, task: str) -> pd.Series:
     return (columns.finite_values(values) if task == "regression" else values).notna()
+
+
+def _fitted_spelling(found: Spelling, column: pd.Series, labels: bool) -> Spelling:
+    """Labels stay as they are typed. Words among numbers stay missing, even in a later file that has nothing else."""
+    if labels:
+        return found.as_text()
+    words = column[as_numbers(column).isna()].dropna().unique() if column.dtype.kind == "O" else []
+    return dataclasses.replace(found, missing=sorted({*found.missing, *words[:_MOST_STRAY_WORDS]}))
+
+
+def _missing_codes(numeric: pd.DataFrame) -> list[str]:
+    """A line for each number that seems to stand for a missing value."""
+    codes = pd.Series(
+        {name: missing_code(as_numbers(column)) for name, column in numeric.items() if column.dtype.kind != "M"}
+    )
+    return [
+        f"{code:.15g} stands apart in {count(len(names), 'column')}, such as {names.index[0]!r}, and is used as a "
+        f"number: if it means missing, give --missing={code:.15g}"
+        for code, names in codes.dropna().groupby(codes.dropna())
+    ]

@@ -1,92 +1,117 @@
-"""Each file format's way to a grid of cells: delimited text, Excel and Parquet."""
+"""Each file format's way to a grid of cells, through the one library that reads it."""
 
-import csv
 import io
+import lzma
 import re
 import zipfile
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 
+import arff
 import pandas as pd
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
+import python_calamine
+from pandas.io.common import get_handle
 
-from tuq.data.cells import PLAIN_NUMBER, tidy
-from tuq.data.layout import HEAD_ROWS, Layout, Reading, find_layout, find_separator, split_head
+from tuq.core.checks import first_line
+from tuq.data.cells import tidy
+from tuq.data.delimited import decode, read_text
+from tuq.data.layout import HEAD_ROWS, Grid, Reading, find_layout
 
-Grid = tuple[pd.DataFrame, Layout]
+PACKED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
+# Endings that promise a format which tuq neither reads as a table nor writes.
+FOREIGN = (
+    *(".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".html", ".htm", ".pdf", ".docx", ".numbers", ".npy"),
+    *(".pkl", ".pickle", ".h5", ".hdf5", ".nc", ".mat", ".rds", ".rdata", ".dta", ".sav", ".sas7bdat", ".orc", ".avro"),
+    *(".db", ".sqlite", ".tar", ".tgz", ".7z", ".rar", ".zst", ".lz4", ".png", ".svg", ".tuq"),
+)
 
 
-def read_text(path: Path, reading: Reading) -> Grid:
-    """The rows below the header of a delimited file. Columns of plain numbers come as numbers, the others as text."""
+def suffix_of(path: Path) -> str:
+    """The ending that names a file's format, before any that names its compression."""
+    return (Path(path.stem) if path.suffix.lower() in PACKED else path).suffix.lower()
+
+
+def read_grid(path: Path, reading: Reading, most_bytes: int) -> Grid:
+    """The cells of a file, in the format that its name gives. Any unknown ending is taken as text."""
+    if (suffix := suffix_of(path)) in (*FOREIGN, ".npz"):
+        raise ValueError(f"tables are not read from {suffix}: save it as CSV, a workbook, Parquet, Feather or ARFF")
+    with path.open("rb") as file:
+        try:
+            with get_handle(file, "rb", compression=PACKED.get(path.suffix.lower()), is_text=False) as unpacked:
+                content = unpacked.handle.read(most_bytes + 1)
+        except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            raise ValueError(f"the file cannot be unpacked: {first_line(error)}") from None
+    if len(content) > most_bytes:
+        raise ValueError("the table is too large: tables are read into memory, up to 2 GiB")
+    return _READERS.get(suffix, read_text)(content, reading)
+
+
+def _read_workbook(content: bytes, reading: Reading) -> Grid:
+    """The sheet with that name, or that number from 1, or else the only visible table."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError("the file is not UTF-8 text: save it as CSV UTF-8, .xlsx or .parquet") from None
-    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(reading.separator or "", reading.separator)
-    if separator is not None and len(separator) != 1:
-        raise ValueError(f"--separator must be one character, 'tab' or 'space', but is {separator!r}")
+        with pd.ExcelFile(io.BytesIO(content), engine="calamine") as book:
+            sheets = pd.read_excel(book, None, header=None, dtype=object, na_filter=False)
+            shown = python_calamine.SheetVisibleEnum.Visible
+            hidden = [sheet.name for sheet in book.book.sheets_metadata if sheet.visible != shown]
+    except (python_calamine.CalamineError, OSError) as error:
+        raise ValueError(f"the file is damaged, or not a workbook ({first_line(error)}): save it again") from None
+    names = list(map(str, sheets))
+    if (sheet := reading.sheet) is None:
+        chosen = [name for name in names if name not in hidden and ((sheets[name] != "").sum(axis=1) > 1).sum() > 1]
+    else:
+        chosen = [name for name in names if name.casefold() == str(sheet).casefold()]
+        chosen = chosen or [name for number, name in enumerate(names, 1) if str(number) == str(sheet)]
+    if not chosen and (sheet is not None or not names):
+        raise ValueError(f"there is no sheet {sheet!r}: give --sheet with one of {names}")
+    if len(chosen) > 1:
+        raise ValueError(f"several sheets hold tables: give --sheet with one of {chosen}")
+    name = (chosen or names)[0]
+    cells = sheets[name].iloc[reading.skip :]
+    header, start, notes = find_layout(
+        [[tidy(str(cell)) for cell in row] for row in cells[:HEAD_ROWS].to_numpy()], reading
+    )
+    body = cells.iloc[start:]
+    return Grid(body.mask(body == "").infer_objects(), header, [f"read the sheet {name!r}"] * (len(names) > 1) + notes)
+
+
+def _arrow_reader(read: Callable[[pa.BufferReader], pa.Table], format_name: str) -> Callable[[bytes, Reading], Grid]:
+    def reader(content: bytes, _: Reading) -> Grid:
+        """An index counts among the columns if it has a name."""
+        try:
+            table = read(pa.BufferReader(content))
+            frame = table.to_pandas(ignore_metadata=True).filter(regex=r"^(?!__index_level_\d+__$)")
+        except (pa.ArrowException, OSError, ValueError):
+            raise ValueError(f"the file is not a whole {format_name} file") from None
+        for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(index, dict) and index["name"]:
+                frame.insert(0, index["name"], index["start"] + index["step"] * frame.index, allow_duplicates=True)
+        return Grid(frame.set_axis(range(frame.shape[1]), axis=1), [tidy(str(name)) for name in frame.columns], [])
+
+    return reader
+
+
+def _read_arff(content: bytes, reading: Reading) -> Grid:
+    """Weka's and OpenML's format. Dates are declared as strings, so that they are read as in any other file."""
+    notes: list[str] = []
+    text = re.sub(
+        r"""(?im)^(@attribute\s+('.*?'|".*?"|\S+)\s+)date\b.*""", r"\1string", decode(content, reading.encoding, notes)
+    )
     try:
-        separator = separator or find_separator(text)
-        head = split_head(text, separator)
-        layout = find_layout(head, reading)
-        body = head[layout.start :]
-        width = max(map(len, [layout.names or [], *body]))
-        words = {(i, cell) for row in body for i, cell in enumerate(row) if not re.fullmatch(f"|{PLAIN_NUMBER}", cell)}
-        # Beside decimal commas a point groups thousands, so no column may be read as plain numbers yet.
-        commas = reading.decimal == "," or any(re.fullmatch(r"[-+.\d]+,\d+", cell) for _, cell in words)
-        frame = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=r"\s+" if separator == " " else separator,
-            names=range(width),
-            skiprows=layout.start,
-            dtype=dict.fromkeys(range(width) if commas else (place for place, _ in words), "str"),
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=False,
-        )
-    except (csv.Error, pd.errors.ParserError) as error:
-        cause = tidy(str(error)).rpartition("error: ")[2]
-        raise ValueError(f"the rows do not line up ({cause}): check the quotes, or give --separator") from None
-    return frame, layout
+        data = arff.loads(text)
+    except (arff.ArffException, ValueError, IndexError) as error:
+        raise ValueError(f"the file is not valid ARFF: {first_line(error)}") from None
+    names = [tidy(name) for name, _ in data["attributes"]]
+    return Grid(pd.DataFrame(data["data"], columns=range(len(names))), names, notes)
 
 
-def read_workbook(path: Path, reading: Reading) -> Grid:
-    """The rows below the header of the sheet with that name, or that number from 1, or of the only table."""
-    try:
-        book = pd.ExcelFile(path, engine="openpyxl")
-    except (zipfile.BadZipFile, KeyError, OSError):
-        raise ValueError("the file is not an .xlsx workbook: save it as one, or as CSV") from None
-    with book:
-        names = [str(name) for name in book.sheet_names]
-        if (sheet := reading.sheet) is None:
-            heads = {name: pd.read_excel(book, name, header=None, nrows=HEAD_ROWS) for name in names}
-            chosen = [name for name, head in heads.items() if (head.count(axis=1) > 1).sum() > 1]
-        else:
-            chosen = [name for name in names if name.casefold() == str(sheet).casefold()]
-            chosen = chosen or [name for number, name in enumerate(names, 1) if str(number) == str(sheet)]
-            if not chosen:
-                raise ValueError(f"there is no sheet {sheet!r}: give --sheet with one of {names}")
-        if len(chosen) > 1:
-            raise ValueError(f"several sheets hold tables: give --sheet with one of {chosen}")
-        name = (chosen or names)[0]
-        grid = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
-    layout = find_layout([[tidy(str(cell)) for cell in row] for row in grid.head(HEAD_ROWS).to_numpy()], reading)
-    if len(names) > 1:
-        layout.notes.insert(0, f"read the sheet {name!r}")
-    body = grid.iloc[layout.start :]
-    return body.mask(body == "").infer_objects(), layout
-
-
-def read_parquet(path: Path, reading: Reading) -> Grid:
-    """The rows of a Parquet file. A named index counts among the columns."""
-    try:
-        frame = pd.read_parquet(path)
-    except (ValueError, OSError):
-        raise ValueError("the file is not a whole Parquet file") from None
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-    names = [tidy(str(name)) for name in frame.columns]
-    return frame.set_axis(range(len(names)), axis=1), Layout(names, 0, [])
-
-
-READERS = dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook)
-READERS |= dict.fromkeys((".parquet", ".pq"), read_parquet)
+_READERS = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _read_workbook),
+    **dict.fromkeys((".parquet", ".pq"), _arrow_reader(pyarrow.parquet.read_table, "Parquet")),
+    **dict.fromkeys((".feather", ".arrow"), _arrow_reader(pyarrow.feather.read_table, "Feather")),
+    ".arff": _read_arff,
+}
+SUFFIXES = (".csv", ".tsv", ".data", *_READERS)

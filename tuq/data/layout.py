@@ -1,20 +1,18 @@
 """Where a table starts in a file, and whether it has a header, judged from the first rows."""
 
-import csv
 import dataclasses
-import io
 import itertools
-import re
-from collections import Counter
+from collections.abc import Callable, Sequence
 from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from tuq.data.cells import MISSING, count, is_number, tidy
+from tuq.data.cells import MISSING, count
+from tuq.data.numbers import is_number
 
 HEAD_ROWS = 200
-SEPARATORS = ("\t", ";", ",", "|", " ")
 Rows = list[list[str]]
 
 
@@ -28,6 +26,22 @@ class Reading:
     decimal: str | None = None  # "." or ",".
     day_first: bool | None = None  # Whether 01/02/2024 is in February.
     sheet: str | int | None = None  # A workbook's sheet, by name or by number from 1.
+    year_first: bool = False  # Whether 13-03-04 is in 2013.
+    encoding: str | None = None  # That of a file of text, by Python's name for it.
+    missing: Sequence[str] = ()  # What stands for a missing value, besides the usual marks.
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal must be . or , but is {self.decimal!r}")
+        if self.skip is not None and self.skip < 0:
+            raise ValueError(f"--skip must not be negative, but is {self.skip}")
+        codes = [self.missing] if isinstance(self.missing, str | int | float) else self.missing or ()
+        object.__setattr__(self, "missing", tuple(map(str, codes)))
+
+    @property
+    def order(self) -> str | None:
+        """That of day, month and year, if it is given."""
+        return "ymd" if self.year_first else {None: None, True: "dmy", False: "mdy"}[self.day_first]
 
 
 class Layout(NamedTuple):
@@ -38,36 +52,19 @@ class Layout(NamedTuple):
     notes: list[str]
 
 
-def split_head(text: str, separator: str) -> Rows:
-    """The first rows of ``text``. A space as ``separator`` stands for any run of spaces and tabs."""
-    lines = io.StringIO(text[: 2**22])
-    spaced = (line.replace("\t", " ").strip() for line in lines) if separator == " " else lines
-    rows = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
-    return [[tidy(cell) for cell in row] for row in itertools.islice(rows, HEAD_ROWS)]
+class Grid(NamedTuple):
+    """The cells below the header, in columns numbered from 0. A file of text can give any again ``as_typed``."""
 
-
-def find_separator(text: str) -> str:
-    """The separator that splits most of the first rows into equally many cells."""
-
-    def merit(separator: str) -> tuple[bool, float]:
-        rows = [row for row in split_head(text, separator) if any(row)]
-        widths = Counter(len(row) for row in reversed(rows))
-        width, agreeing = widths.most_common(1)[0] if rows else (1, 0)
-        if width == 1 or (separator == " " and any(re.search("[,;|]$", cell) for cell in rows[-1])):
-            return False, float(separator == ",")
-        # Decimal commas and spaces in text split rows evenly too, but leave the true separator inside the cells.
-        earlier = SEPARATORS[: SEPARATORS.index(separator)]
-        clean = not all(any(mark in cell for cell in row for mark in earlier) for row in rows[len(rows) // 2 :])
-        numbers = separator == " " and all(map(is_number, rows[-1]))
-        return clean or numbers, agreeing / len(rows)
-
-    return max(SEPARATORS, key=merit)
+    cells: pd.DataFrame
+    names: list[str] | None
+    notes: list[str]
+    as_typed: Callable[[list[int]], pd.DataFrame] | None = None
 
 
 def find_layout(rows: Rows, reading: Reading) -> Layout:
-    """Find the header and the first data row among ``rows``."""
+    """Find the header and the first data row among ``rows``, which follow any that ``reading`` skips."""
     header, skip = reading.header, reading.skip
-    filled = [index for index, row in enumerate(rows) if any(row) and index >= (skip or 0)]
+    filled = [index for index, row in enumerate(rows) if any(row)]
     if not filled:
         raise ValueError("the table is empty")
     columns = list(itertools.zip_longest(*(rows[index] for index in filled[len(filled) // 2 :]), fillvalue=""))
@@ -77,7 +74,7 @@ def find_layout(rows: Rows, reading: Reading) -> Layout:
     notes = notes if top > filled[0] else []
     below = [index for index in filled if index > top]
     if not (_is_header(rows[top], [rows[index] for index in below], numeric) if header is None else header):
-        return Layout(None, top, [*notes, "no header: columns are numbered from 1"])
+        return Layout(None, top, notes)
     units = _pick(rows[below[0]], numeric) if below else []
     alone = len(units) > 1 and len(_words(units)) == sum(map(bool, rows[below[0]]))
     if (len(_words(units)) >= 2 or alone) and not any(map(is_number, rows[below[0]])):

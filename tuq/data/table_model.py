@@ -16,7 +16,7 @@ from jaxtyping import Array
 
 import tuq
 from tuq.core.blocks import streamed
-from tuq.data.cells import count
+from tuq.data.cells import count, name_cells
 from tuq.data.encoding import Encoding
 from tuq.data.tables import Table
 from tuq.data.target import Units, labelled, labelled_sets
@@ -27,6 +27,7 @@ from tuq.measures.decomposition import decompose
 from tuq.models.model import as_model, fit_masked
 from tuq.models.registry import CLASSIFIERS, build
 from tuq.models.repeats import hold_out
+from tuq.models.scaling import wild_targets
 from tuq.models.tasks import Classification, Regression, Task
 from tuq.saving.model_file import Saved, read_saved, write_saved
 
@@ -71,7 +72,7 @@ class TableModel:
         """For each row in order: the prediction, AU, EU and TU, and an interval or a set of classes."""
         self.require_coverage(coverage)
         self._require_same_places(table)
-        rows = len(table.frame)
+        table, rows = table.like(self.encoding.feature_spellings), len(table.frame)
         pieces = min(-(-rows * len(self.encoding.feature_names) // _FEATURES_PER_CHUNK), -(-rows // _ROWS_PER_BLOCK))
         chunks = (
             [self.encoding.features(Table(table.frame.iloc[rows * piece // pieces : rows * (piece + 1) // pieces]))]
@@ -90,7 +91,7 @@ class TableModel:
         return _with_warnings(pd.DataFrame({"prediction": prediction, **parts, **region}, copy=False))
 
     def remarks(self, table: Table) -> list[str]:
-        """A line for each column of ``table`` that has missing cells or unseen labels."""
+        """Lines that count the missing cells and unseen labels of ``table``, and its rows far outside the data."""
         self._require_same_places(table)
         return self.encoding.remarks(table)
 
@@ -132,9 +133,11 @@ def fit_table(table: Table, encoding: Encoding, model: Any, seed: int = 0) -> tu
         units = Units.of(y, pd.api.types.is_datetime64_any_dtype(table.frame[encoding.target]))
         y = units.to_model(y)
     groups = encoding.groups(table)
-    training, held = hold_out(np.random.default_rng(seed), x, y, held_out_count, groups)
-    if copies := len(y) - len(training) - len(held):
-        log.info("left out %s: exact copies of other rows, more often than chance would give", count(copies, "row"))
+    training, held = _split(seed, x, y, groups)
+    if not encoding.classes and (wild := wild_targets(x[training], y[training], np.ones(len(training), bool))).any():
+        cells = name_cells(encoding.targets(table).iloc[np.sort(training[wild])])
+        log.info("left out of training: the target lies far from the rest, and no feature says why, in %s", cells)
+        training = training[~wild]
     budget_key, key = jax.random.split(jax.random.key(seed))
     model = _named(model, encoding, budget_key, x[training], y[training]) if isinstance(model, str) else as_model(model)
 
@@ -184,6 +187,17 @@ def shortfall(scores: int, coverage: float, classifying: bool) -> str | None:
     need = f"a model fitted to at least {rows:,} rows" if rows in sizes else "more rows than tuq fit holds out"
     most = math.floor(1e4 * scores / (scores + 1)) / 1e4
     return f"a coverage of {100 * coverage:.10g}% needs {need}; this one allows --coverage {most:g} at most"
+
+
+def _split(seed: int, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    training, held = hold_out(np.random.default_rng(seed), x, y, held_out_count, groups)
+    if copies := len(y) - len(training) - len(held):
+        log.info("left out %s: exact copies of others, which chance does not explain", count(copies, "row"))
+    if len(y) - copies < FEWEST_ROWS:
+        raise ValueError(f"fitting needs {FEWEST_ROWS} different rows, but there are {len(y) - copies}")
+    if groups is not None and np.ptp(groups[training]) == 0:
+        raise ValueError("--group leaves one group to train on, and training needs another to tell when to stop")
+    return training, held
 
 
 def _named(name: str, encoding: Encoding, key: Array, x: np.ndarray, y: np.ndarray) -> Any:

@@ -1,29 +1,47 @@
 """The one reader for users' tables."""
 
+import contextlib
 import dataclasses
 import difflib
+import functools
 import itertools
 import re
 import unicodedata
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from tuq.data import cells, formats
-from tuq.data.cells import count
+from tuq.data import formats
+from tuq.data.cells import count, tidy
 from tuq.data.layout import Reading
+from tuq.data.spelling import Spelling, interpret
 
 MAX_BYTES = 2 * 2**30
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Named columns of numbers, times or text, and a line for each thing that was done to read them."""
+    """Named columns of numbers, times or text, and a line for each thing that was done to read them.
+
+    One that came from a file also knows its columns' ``spellings``, and can interpret its cells again.
+    """
 
     frame: pd.DataFrame
     notes: list[str] = dataclasses.field(default_factory=list)
+    spellings: Mapping[str, Spelling] = dataclasses.field(default_factory=dict)
+    again: Callable[[Mapping[str, Spelling]], "Table"] | None = dataclasses.field(default=None, repr=False)
+
+    def like(self, fitted: Mapping[str, Spelling]) -> "Table":
+        """The table with each of the ``fitted`` columns read as it was then."""
+        wanted = _matching(self, fitted)
+        differing = {name: own for name, own in wanted.items() if not own.is_met_by(self.spellings.get(name))}
+        if self.again is None or not differing:
+            return self
+        other, frame = self.again(differing), self.frame.copy(deep=False)
+        frame[list(differing)] = other.frame[list(differing)]
+        return dataclasses.replace(self, frame=frame, spellings={**self.spellings, **other.spellings})
 
     def find(self, name: str | int) -> str:
         """The column called ``name``: exactly, or else regardless of case, spaces and underscores.
@@ -31,7 +49,7 @@ class Table:
         >>> Table(pd.DataFrame({"Body Mass": [3750]})).find(" body_mass")
         'Body Mass'
         """
-        wanted = cells.tidy(str(name))
+        wanted = tidy(str(name))
         if wanted in self.frame.columns:
             return wanted
         names = list(self.frame.columns)
@@ -46,48 +64,80 @@ class Table:
         raise ValueError(f"the table has no column {wanted!r}; {'the nearest are' if near else 'it has'} {listed}")
 
 
-def read_table(path: str | Path, **options: Any) -> Table:
-    """Read delimited UTF-8 text, an Excel workbook or a Parquet file of up to 2 GiB.
+def read_table(path: str | Path, *, like: Mapping[str, Spelling] | None = None, **options: Any) -> Table:
+    """Read text with separators, a workbook, Parquet, Feather or ARFF, packed or not, of up to 2 GiB.
 
     The ``options`` are the fields of ``Reading``. Where the file does not settle one, a ``ValueError`` names its flag.
+    For prediction, give an encoding's ``spellings`` as ``like``: what was decided at fitting then settles such doubts.
     """
     path, reading = Path(path), Reading(**options)
     try:
-        if reading.decimal not in (None, ".", ","):
-            raise ValueError(f"--decimal must be . or , but is {reading.decimal!r}")
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise ValueError(f"the file has {size / 2**30:.1f} GiB and tables are read into memory, up to 2 GiB")
-        grid, layout = formats.READERS.get(path.suffix.lower(), formats.read_text)(path, reading)
-        frame = _name_columns(_data_rows(grid, layout.notes), layout.names, layout.notes)
-        return Table(_type_columns(frame, reading, layout.notes), layout.notes)
+        grid = formats.read_grid(path, reading, MAX_BYTES)
+        notes = grid.notes + ["no header: columns are numbered from 1"] * (grid.names is None)
+        rows = _data_rows(grid.cells, grid.names, notes)
+        places = _name_columns(rows, grid.names, notes)
+        parsed = _named(rows, places)
+
+        @functools.cache
+        def retyped(*names: str) -> pd.DataFrame:
+            cells: Any = grid.as_typed and grid.as_typed([places[name] for name in names])
+            return _named(cells.loc[rows.index], {name: places[name] for name in names})
+
+        def interpreted(fitted: Mapping[str, Spelling] | None) -> Table:
+            said = list(notes)
+            frame, spellings = interpret(parsed, retyped if grid.as_typed else None, reading, fitted, said)
+            return Table(frame, said, spellings, interpreted)
+
+        return interpreted(None if like is None else _matching(Table(parsed), like))
     except OSError as error:
         raise ValueError(f"{path}: {(error.strerror or str(error)).lower()}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
+def _matching(table: Table, fitted: Mapping[str, Spelling]) -> dict[str, Spelling]:
+    """The spellings of those ``fitted`` columns that ``table`` has, under its names for them."""
+    found = {}
+    for name, spelling in fitted.items():
+        with contextlib.suppress(ValueError):
+            found[table.find(name)] = spelling
+    return found
+
+
+def _named(cells: pd.DataFrame, places: dict[str, int]) -> pd.DataFrame:
+    return cells[list(places.values())].set_axis(list(places), axis=1).reset_index(drop=True)
+
+
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[\s_']|^#(?=.)", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def _data_rows(grid: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Leave out empty rows, and a last row that holds totals or closes a code fence."""
+def _data_rows(grid: pd.DataFrame, header: list[str] | None, notes: list[str]) -> pd.DataFrame:
+    """Leave out empty rows, repeats of the header, and a last row that holds totals or closes a code fence."""
     empty = grid.isna().all(axis=1)
     if empty.all():
         raise ValueError("the table has no data rows")
     if empty.any():
         notes.append(f"left out {count(empty.sum(), 'empty row')}")
         grid = grid[~empty]
+    named = {place: name for place, name in enumerate(header or []) if name}
+    if len(named) > 1 and all(grid[place].dtype.kind == "O" for place in named):
+        headers = pd.concat(
+            [grid[place].astype("str").str.strip(" \ufeff") == name for place, name in named.items()], axis=1
+        ).all(axis=1)
+        if 0 < headers.sum() < len(grid):
+            notes.append(f"left out {count(headers.sum(), 'repeat')} of the header")
+            grid = grid[~headers]
     label = grid.iloc[-1].dropna().head(1)
     is_footer = re.fullmatch(r"(grand )?(total|sum)s?:?|```", str(label.iloc[0]).strip(), re.IGNORECASE)
     if is_footer and len(grid) > 2 and (grid[label.index[0]] == label.iloc[0]).sum() == 1:
         notes.append(f"left out the last row, which starts with {label.iloc[0]!r}")
         grid = grid.iloc[:-1]
-    return grid.reset_index(drop=True)
+    return grid
 
 
-def _name_columns(grid: pd.DataFrame, header: list[str] | None, notes: list[str]) -> pd.DataFrame:
-    """Give each column its name, or its number where it has none. A column with neither name nor cells goes."""
+def _name_columns(grid: pd.DataFrame, header: list[str] | None, notes: list[str]) -> dict[str, int]:
+    """Each column's place, under its name or else its number. A column with neither name nor cells goes."""
     names = dict(enumerate(header or []))
     places = range(grid.shape[1])
     filled = [place for place in places if grid[place].notna().any()]
@@ -104,34 +154,4 @@ def _name_columns(grid: pd.DataFrame, header: list[str] | None, notes: list[str]
             kept[place] = next(spelling for spelling in spellings if spelling not in kept.values())
             if kept[place] != name:
                 notes.append(f"column {place + 1} repeats the name {name!r}: called it {kept[place]!r}")
-    return grid[list(kept)].rename(columns=kept)
-
-
-def _type_columns(frame: pd.DataFrame, reading: Reading, notes: list[str]) -> pd.DataFrame:
-    typed = frame.select_dtypes(["number", "datetime", "datetimetz"], exclude="timedelta")
-    texts = {name: cells.tidy_column(frame[name]) for name in frame.columns if name not in typed}
-    if (decimal := reading.decimal) is None:
-        has_points = any((column % 1 > 0).any() for _, column in typed.select_dtypes("number").items())
-        decimal = cells.decimal_mark(texts.values(), has_points)
-        notes += ["read commas as decimal marks"] if decimal == "," else []
-    columns = {name: _type_text(text, decimal, reading.day_first, notes) for name, text in texts.items()}
-    return pd.DataFrame({name: columns.get(name, frame[name]) for name in frame.columns}, copy=False)
-
-
-def _type_text(text: pd.Series, decimal: str, day_first: bool | None, notes: list[str]) -> pd.Series:
-    """Numbers or dates where the cells are such. Numbers with stray words stay text, for they may be labels."""
-    text = cells.respell_numbers(text, decimal)
-    numbers = cells.as_numbers(text)
-    if numbers.count() == text.count():
-        return numbers
-    if cells.mostly(np.isfinite(numbers), text):
-        strays = cells.name_cells(text[numbers.isna()].dropna())
-        notes.append(f"column {text.name!r} holds numbers but for {strays}")
-        return text
-    dates = cells.as_dates(text, day_first)
-    if dates is None:
-        return text
-    if dates.count() < text.count():
-        strays = cells.name_cells(text[dates.isna()].dropna())
-        notes.append(f"column {text.name!r} holds dates but for {strays}, taken as missing")
-    return dates
+    return {name: place for place, name in kept.items()}

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tuq.data import columns
 from tuq.data.cells import count
-from tuq.data.columns import Label
+from tuq.data.labels import Label, in_order, label_counts
 
 MAX_CLASSES = 1000
 
@@ -27,9 +27,8 @@ class Units:
     @classmethod
     def of(cls, y: np.ndarray, dates: bool) -> Self:
         """The units for a target in float64. Dates count in days."""
-        middle = float(np.median(y))
-        spread = float(np.abs(y - middle).mean())
-        shift = middle if dates or abs(middle) > 100 * spread else 0.0
+        middle, spread = columns.middle_and_reach(y)
+        shift = middle if dates or abs(middle) > 50 * spread else 0.0
         return cls(shift, 1.0 if 1e-6 < spread < 1e6 or not spread else spread, dates)
 
     def to_model(self, y: np.ndarray) -> np.ndarray:
@@ -68,17 +67,18 @@ def labelled_sets(bits: np.ndarray, classes: list[Label]) -> pd.Categorical:
     return labelled(rows.indices.to_numpy(), [f"{{{', '.join(names[places])}}}" for places in members])
 
 
-def classes_of(values: pd.Series) -> list[Label]:
-    """The target's labels, in order."""
+def classes_of(values: pd.Series) -> tuple[list[Label], str]:
+    """The target's labels in order, and a remark on spellings that are alike."""
     if (distinct := values.nunique()) > MAX_CLASSES or distinct == values.count() > 20:
         raise ValueError(
             f"the target {values.name!r} has {distinct:,} values in {count(values.count(), 'row')}, such as "
             f"{str(values.dropna().iloc[0])!r}: too many for classes, and --task regression needs plain numbers"
         )
-    classes = columns.in_order(list(columns.label_counts(values)))
+    counts, spellings = label_counts(values)
+    classes = in_order(list(counts))
     if len(classes) < 2:
         raise ValueError(f"the target {values.name!r} has only one class, {classes[0]!r}")
-    return classes
+    return classes, spellings
 
 
 def infer_task(values: pd.Series) -> tuple[str, str]:

@@ -12,13 +12,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+from pandas.io.common import get_handle
 from tqdm import tqdm
 
 from tuq.core.files import atomic
+from tuq.data.formats import FOREIGN, PACKED, suffix_of
 
 MAX_SHEET_ROWS = 2**20 - 1
 _LONG = 2**15  # Past this many rows Arrow spells the cells: far faster, but it quotes all text.
-_OTHER_FORMATS = (".npy", ".xls", ".ods", ".json", ".html", ".gz", ".zip")
+_BINARY = (".xlsx", ".parquet", ".pq", ".feather", ".arrow", ".npz")
+_ONLY_READ = (".xls", ".xlsm", ".xlsb", ".ods", ".arff")
 
 
 def progress(rows: int) -> tqdm:
@@ -50,9 +53,13 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 
 def require_format_for(path: Path | None, rows: int) -> None:
     """Raise unless ``write_results`` can put ``rows`` rows in a file of this name."""
-    suffix = path.suffix.lower() if path else ""
-    if suffix in _OTHER_FORMATS:
-        raise ValueError(f"results are not written as {suffix}: end --out in .csv, .tsv, .xlsx, .parquet or .npz")
+    suffix = suffix_of(path) if path else ""
+    packed = path is not None and path.suffix.lower() in PACKED
+    if path and suffix in FOREIGN + _ONLY_READ + _BINARY * packed:
+        endings = ".csv, .tsv, .csv.gz, .xlsx, .parquet, .feather or .npz"
+        raise ValueError(
+            f"results are not written as {''.join(path.suffixes[-2:] if packed else [suffix])}: end --out in {endings}"
+        )
     if suffix == ".xlsx" and rows > MAX_SHEET_ROWS:
         raise ValueError(f"a sheet holds {MAX_SHEET_ROWS:,} rows and there are {rows:,}: end --out in .csv or .parquet")
 
@@ -63,13 +70,18 @@ def write_results(results: pd.DataFrame, path: Path | None) -> None:
         match path and path.suffix.lower():
             case ".parquet" | ".pq":
                 results.to_parquet(file, index=False)
+            case ".feather" | ".arrow":
+                results.reset_index(drop=True).to_feather(file)
             case ".npz":
                 columns: dict[str, Any] = {name: np.asarray(results[name]) for name in results.columns}
                 np.savez(file, **{name: a.astype(str) if a.dtype == object else a for name, a in columns.items()})
             case ".xlsx":
                 _write_sheet(results, file)
             case suffix:
-                write_csv(results, file, "\t" if suffix == ".tsv" else ",")
+                packing: Any = PACKED.get(suffix or "")
+                packing = {"method": packing, "archive_name": path.stem} if path and packing == "zip" else packing
+                with get_handle(file, "wb", compression=packing, is_text=False) as packed:
+                    write_csv(results, packed.handle, "\t" if path and suffix_of(path) in (".tsv", ".tab") else ",")
         file.flush()
 
 

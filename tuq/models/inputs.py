@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from tuq.core.checks import is_traced, require
-from tuq.core.outliers import SAMPLE_ROWS
+from tuq.core.outliers import FENCE, SAMPLE_ROWS, median_and_reach
 from tuq.core.pytrees import pytree, static
 from tuq.measures.mixtures import is_label
 from tuq.models.registry import stored
@@ -172,7 +172,9 @@ def _precision() -> Any:
 
 
 def _require_resolution(y: np.ndarray) -> None:
-    """Means and variances come out at working precision, which must be able to hold them."""
+    """Means and variances come out at working precision, which must be able to hold them, wild values apart."""
+    median, reach = median_and_reach(y[:: -(-len(y) // SAMPLE_ROWS)], True)
+    y = np.where(np.abs(y - median) > FENCE * reach, median, y)
     precision, spread = _precision(), y.std(0)
     advice = f"for {precision.dtype} (shift or rescale y, or enable jax_enable_x64)"
     in_range = (spread > 1e4 * float(precision.tiny) ** 0.5) & (spread < 1e-2 * float(precision.max) ** 0.5)

@@ -37,7 +37,7 @@ class Tails:
     @staticmethod
     @np.errstate(all="ignore")
     def of(x: Any, y: Any, mask: Bool[Array, " rows"], regression: bool) -> "Tails":
-        """Measure a sample of the rows in ``mask``. In regression, a tail that ``y`` follows as it is stays straight."""
+        """Measure a sample of the rows in ``mask``. In regression, a tail that ``y`` follows stays straight."""
         xp, (x, y, mask) = numpy_for(x, y, mask), as_matrices(x, y, mask)
         rows, real = sample_of(mask)
         x, y, kept = x[rows], y[rows], real[:, None]
