@@ -32,6 +32,7 @@ def stored(table, target="y", **options):
     ("cells", "values"),
     [
         (["39.1 mm", "40 mm", "-2.5mm"], [39.1, 40, -2.5]),
+        (["1 year", "2 years", "1e1 years"], [1, 2, 10]),
         (["1.5%", "20 %", "-0.7%"], [0.015, 0.2, -0.007]),
         (["$1,200.50", "-$3", "($4.25)"], [1200.5, -3, -4.25]),
         (["−1.5", "(2)", "3-", "4"], [-1.5, -2, -3, 4]),
@@ -63,7 +64,7 @@ def test_the_fitted_decimal_mark_settles_doubt_but_yields_to_proof(read):
 
 
 def test_another_unit_than_the_fitted_one_is_refused(read):
-    encoding = stored(read(["39.5 mm", "40 mm"]))
+    encoding = stored(read(["39.5 mm", "50 mm"]))
     assert encoding.features(read(["41"])).tolist() == [[41]]
     with pytest.raises(ValueError, match="fitted in mm, but here it is in cm"):
         encoding.features(read(["4.1 cm"]))
@@ -131,6 +132,14 @@ def test_a_code_for_missing_is_pointed_out_and_can_be_declared(read):
 def test_a_row_number_is_left_out_even_if_some_rows_have_no_target(name, used):
     frame = pd.DataFrame({name: np.arange(1, 31), "x": np.linspace(0, 1, 30), "y": [np.nan] * 3 + [0.5, 1, 2] * 9})
     assert (name in learn_encoding(Table(frame), "y").feature_names) == used
+
+
+def test_declared_categories_are_labels_though_they_look_like_numbers(tmp_path):
+    rows = "".join(f"{row % 3},{row % 2}.{row % 5}\n" for row in range(10))
+    classes = ",".join(line[2:] for line in rows.split())
+    (tmp_path / "a.arff").write_text(f"@relation r\n@attribute x {{0,1,2}}\n@attribute y {{{classes}}}\n@data\n{rows}")
+    encoding = stored(read_table(tmp_path / "a.arff"))
+    assert (encoding.feature_names, len(encoding.classes)) == (["x = 0", "x = 1", "x = 2"], 10)
 
 
 def test_a_duration_is_its_seconds():

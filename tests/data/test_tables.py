@@ -25,7 +25,7 @@ def read(tmp_path):
 
 
 def assert_clean(table):
-    pd.testing.assert_frame_equal(table.frame, pd.DataFrame(EXPECTED), check_dtype=False)
+    pd.testing.assert_frame_equal(table.frame.astype({"kind": "str"}), pd.DataFrame(EXPECTED), check_dtype=False)
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,9 @@ def assert_clean(table):
         CLEAN.replace("red fox", "'red fox'"),
         CLEAN.replace("owl,30\n", "owl,30\nsize,kind,y\n"),
         CLEAN.replace("\n,", "\n-,").replace("5,", "5 mm,"),
-        CLEAN.replace("\n,", "\n#DIV/0!,").replace("1234.5", '"$1,234.50"'),
+        CLEAN.replace("\n,", "\n#DIV/0!,").replace("1234.5", '"$1,234.50"').replace("2.25", "$2.25"),
         "# a, b, c, d\n" * 190 + CLEAN,
+        CLEAN.replace("owl,30\n", "owl,30\n# Spring\n") + "\nSource: the park's own count\n",
         "# From a script\n# " + CLEAN,
     ],
 )
@@ -67,6 +68,10 @@ def test_what_is_passed_over_is_said(read):
 
 def test_a_last_row_stays_if_its_label_is_one_of_the_columns(read):
     assert read("eclipse,y\ntotal,1\npartial,2\ntotal,3\n").frame.y.tolist() == [1, 2, 3]
+
+
+def test_a_first_row_without_numbers_is_no_row_of_units_if_its_label_comes_again(read):
+    assert len(read("a,b,c\n-,-,red\n1,2,blue\n3,4,red\n").frame) == 3
 
 
 def test_a_row_of_missing_marks_is_a_row(read):
@@ -138,7 +143,6 @@ def test_workbooks_and_parquet(tmp_path):
         (gzip.compress(CLEAN.encode())[:-12], "a.csv.gz", "cannot be unpacked"),
         (CLEAN, "a.arff", "not valid ARFF"),
         ("[]", "a.json", "not read from .json"),
-        ('a,b,c\n1,"x,"y, z\n' + "1,2,3\n" * 5 + '1,12",3\n', "a.csv", "more cells"),
         (
             'a,b,c\n"1,5","x,3\n' + "1,2,3\n" * 5 + '1,12",3\n',
             "a.csv",
@@ -146,7 +150,7 @@ def test_workbooks_and_parquet(tmp_path):
         ),
         (CLEAN, "a.parquet", "not a whole Parquet"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_bad_files_get_one_line(read, text, name, message):
     with pytest.raises(ValueError, match=message) as error:

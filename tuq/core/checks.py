@@ -68,11 +68,6 @@ def as_key(key: Any) -> Any:
     raise ValueError(f"key must be one key, such as jax.random.key(0), but is {found}")
 
 
-def first_line(error: Exception) -> str:
-    """What another library's error says, without its advice and links."""
-    return str(error).strip().partition("\n")[0].partition("(https:")[0].strip() or type(error).__name__
-
-
 def require_count(value: Any, name: str, least: int = 1) -> None:
     """Raise ``ValueError`` unless the setting ``name`` is a whole number of at least ``least``."""
     if not isinstance(value, int | np.integer) or value < least:

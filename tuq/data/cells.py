@@ -17,6 +17,8 @@ def tidy(text: str) -> str:
     >>> tidy(" 'cast  iron' "), tidy('="007"')
     ('cast iron', '007')
     """
+    if text.isascii() and not text.lstrip().startswith(("'", "=")):
+        return " ".join(text.split())
     numeric = re.fullmatch(r"[\d\s.,+\-．，＋－]+", text)
     text = " ".join(unicodedata.normalize("NFKC" if numeric else "NFC", re.sub("[\u200b\ufeff]", "", text)).split())
     quoted = re.fullmatch(r"'(.*)'|=\"(.*)\"", text)

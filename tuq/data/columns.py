@@ -80,7 +80,7 @@ def plan_column(column: pd.Series, keep: bool) -> tuple[Column | None, str | Non
     if column.nunique(dropna=False) == 1:
         return None, "constant, left out"
     is_date = pd.api.types.is_datetime64_any_dtype(column)
-    if not (is_date or holds_numbers(column)):
+    if column.dtype == "category" or not (is_date or holds_numbers(column)):
         return _plan_categories(column, keep)
     values = finite_values(column)
     if not values.count():
@@ -147,7 +147,7 @@ def _plan_categories(column: pd.Series, keep: bool) -> tuple[Column | None, str]
 
 def _is_identifier(name: str, values: pd.Series) -> bool:
     """Mostly distinct whole numbers, named like an ID, or unnamed, first, and row numbers or long unsorted codes."""
-    if (values % 1 != 0).any() or values.nunique() <= max(5, len(values) / 2):
+    if (values != values.round()).any() or values.nunique() <= max(5, len(values) / 2):
         return False
     if re.search(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z]I[Dd]$", name):
         return True

@@ -17,7 +17,7 @@ from tuq.data.layout import HEAD_ROWS, Grid, Reading, find_layout
 from tuq.data.numbers import PLAIN_NUMBER, is_number
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
-_COMMENTS = re.compile(r"(?:(?:(?:[#%]|//)(?![\d,;|\t]).*)?\n)*+")
+_COMMENTS = re.compile(r"(?:(?:(?:[#%]+|//)(?: .*)?)?\n)*+")
 _HEAD_CHARACTERS = 2**22
 
 
@@ -43,7 +43,7 @@ def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
         except (LookupError, UnicodeError) as error:
             raise ValueError(f"the file cannot be read with --encoding {encoding}: {error}") from None
     else:
-        decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
+        decoded = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "windows-1252", "latin-1"])
         text, found = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
         notes += [] if found.startswith("utf") else [f"read the text as {found} (--encoding overrides this)"]
     if re.search("[\x01-\x06]", text[:4096]):
@@ -60,7 +60,7 @@ def read_text(content: bytes, reading: Reading) -> Grid:
     if separator is not None and len(separator) != 1:
         raise ValueError(f"--separator must be one character, 'tab' or 'space', but is {separator!r}")
     if reading.skip is None:
-        above = _COMMENTS.findall(text[:_HEAD_CHARACTERS])[0]
+        above = found[0] if (found := _COMMENTS.match(text)) else ""
         text, comments = text[len(above) :], above.strip().splitlines()
     else:
         above, comments = "\n" * reading.skip, []
@@ -73,7 +73,7 @@ def read_text(content: bytes, reading: Reading) -> Grid:
         cause = tidy(str(error)).rpartition("error: ")[2]
         raise ValueError(f"the rows do not line up ({cause}): check the quotes, or give --separator") from None
     # NumPy and gnuplot write the names as the last comment.
-    names = list(map(tidy, dialect.cells(comments[-1].lstrip("#%/ ")))) if comments else []
+    names = list(map(tidy, dialect.cells(comments[-1].lstrip("# ")))) if comments else []
     if grid.names is None and reading.header is None and len(names) == width and not any(map(is_number, names)):
         grid, comments = grid._replace(names=names), comments[:-1]
     notes += [f"passed over {count(len(comments), 'line')} of comments above the table"] if comments else []
@@ -90,7 +90,7 @@ def _find_dialect(lines: list[str], given: str | None) -> tuple[_Dialect, int]:
         mark, head = re.escape(separator), "\n".join(lines)
         single = '"' not in head and re.search(rf"(?m)(^|{mark}) *'[^'\n]*{mark}[^'\n]*'({mark}|$)", head)
         dialect = _Dialect(separator, "'" if single else '"')
-        rows = [row for row in (list(map(tidy, dialect.cells(line))) for line in lines) if any(row)]
+        rows = [row for row in (list(map(str.strip, dialect.cells(line))) for line in lines) if any(row)]
         width, agreeing = Counter(len(row) for row in reversed(rows)).most_common(1)[0] if rows else (1, 0)
         if width == 1 or (separator == " " and any(re.search("[,;|]$", cell) for cell in rows[-1])):
             return (False, float(separator == ",")), dialect, width

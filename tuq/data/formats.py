@@ -16,7 +16,7 @@ import pyarrow.parquet
 import python_calamine
 from pandas.io.common import get_handle
 
-from tuq.core.checks import first_line
+from tuq.core.errors import first_line
 from tuq.data.cells import tidy
 from tuq.data.delimited import decode, read_text
 from tuq.data.layout import HEAD_ROWS, Grid, Reading, find_layout
@@ -86,6 +86,8 @@ def _arrow_reader(read: Callable[[pa.BufferReader], pa.Table], format_name: str)
             frame = table.to_pandas(ignore_metadata=True).filter(regex=r"^(?!__index_level_\d+__$)")
         except (pa.ArrowException, OSError, ValueError):
             raise ValueError(f"the file is not a whole {format_name} file") from None
+        for name in (field.name for field in table.schema if field.type in (pa.binary(), pa.large_binary())):
+            frame[name] = frame[name].str.decode("utf-8", "backslashreplace")
         for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
             if isinstance(index, dict) and index["name"]:
                 frame.insert(0, index["name"], index["start"] + index["step"] * frame.index, allow_duplicates=True)
@@ -105,7 +107,8 @@ def _read_arff(content: bytes, reading: Reading) -> Grid:
     except (arff.ArffException, ValueError, IndexError) as error:
         raise ValueError(f"the file is not valid ARFF: {first_line(error)}") from None
     names = [tidy(name) for name, _ in data["attributes"]]
-    return Grid(pd.DataFrame(data["data"], columns=range(len(names))), names, notes)
+    nominal = {place: "category" for place, (_, kind) in enumerate(data["attributes"]) if isinstance(kind, list)}
+    return Grid(pd.DataFrame(data["data"], columns=range(len(names))).astype(nominal), names, notes)
 
 
 _READERS = {

@@ -77,7 +77,9 @@ def find_layout(rows: Rows, reading: Reading) -> Layout:
         return Layout(None, top, notes)
     units = _pick(rows[below[0]], numeric) if below else []
     alone = len(units) > 1 and len(_words(units)) == sum(map(bool, rows[below[0]]))
-    if (len(_words(units)) >= 2 or alone) and not any(map(is_number, rows[below[0]])):
+    if (len(_words(units)) >= 2 or alone) and not _holds_data(
+        rows[below[0]], [rows[index] for index in below[1:]], numeric
+    ):
         return Layout(rows[top], below[0] + 1, [*notes, f"passed over a row of units, {_quote(rows[below[0]])}"])
     return Layout(rows[top], top + 1, notes)
 
@@ -121,6 +123,12 @@ def _is_header(first: list[str], below: Rows, numeric: list[int]) -> bool:
     if recurring * 2 > len(texts) or (numbers and not (words or counts_up or (has_categories and not recurring))):
         return False
     raise ValueError(f"the row {_quote(first)} may be names or data: give --header or --no-header")
+
+
+def _holds_data(row: list[str], below: Rows, numeric: list[int]) -> bool:
+    """Whether ``row`` has a number, or a label that comes again in its column."""
+    labels = {(place, cell) for place, cell in enumerate(row) if place not in numeric and _words([cell])}
+    return any(map(is_number, row)) or any(labels.intersection(enumerate(other)) for other in below)
 
 
 def _pick(row: list[str], places: list[int]) -> list[str]:

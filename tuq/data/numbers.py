@@ -19,9 +19,8 @@ _NUMBER = {
 }
 _ANY_NUMBER = "|".join([PLAIN_NUMBER, *_NUMBER.values()])
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|(?:USD|EUR|GBP|CHF) )"
-_UNIT = (
-    rf"[-+(−–]*({_CURRENCY}) ?[-+(−–]*[0-9.,'’ ]+[-)]?|[-+(−–]*[0-9.,'’ ]*[0-9]\)? ?([^-+0-9.,:/() ][^ ]{{0,9}}?)\)?"
-)
+_DIGITS = r"[0-9.,'’ ]*[0-9](?:[eE][+-]?[0-9]+)?"
+_UNIT = rf"[-+(−–]*({_CURRENCY}) ?[-+(−–]*{_DIGITS}[-)]?|[-+(−–]*{_DIGITS}\)? ?([^-+0-9.,:/() ][^ ]{{0,9}}?)\)?"
 _FEW = 20
 
 
@@ -31,25 +30,27 @@ def is_number(text: str) -> bool:
 
 
 def unit_of(text: pd.Series) -> str:
-    """The unit or currency that the numbers in ``text`` carry, if most that have one agree.
+    """The unit or currency that at least half of the numbers in ``text`` carry, if they agree on it.
 
     >>> unit_of(pd.Series(["39.1 mm", "40 mm"])), unit_of(pd.Series(["$5", "-$7"])), unit_of(pd.Series(["2A", "3A"]))
     ('mm', '$', '')
     """
     cells = sample_of(text)
-    cells = cells[~cells.str.fullmatch(f"{_ANY_NUMBER}|{PLACEHOLDER}")]
-    matches = {cell: re.fullmatch(_UNIT, cell) for cell in cells.unique()}
-    units = cells.map({cell: (match[1] or match[2]).strip() for cell, match in matches.items() if match}).dropna()
-    if not len(units) or not mostly(units == (unit := units.mode()[0]), units):
+    plain = cells.str.fullmatch(_ANY_NUMBER)
+    matches = {cell: match for cell in cells[~plain].unique() if (match := re.fullmatch(_UNIT, cell))}
+    singular = {cell: re.sub(r"(?<=[a-z]{3})s$| $", "", match[1] or match[2]) for cell, match in matches.items()}
+    units = cells.map(singular).dropna()
+    if len(units) < max(plain.sum(), 1):
         return ""
-    is_code = units.index.size and cells[units.index].str.fullmatch("[0-9]+[A-Za-z]+").all() and len(matches) <= 5
-    return "" if is_code else unit
+    agree = units == (unit := units.mode()[0])
+    are_codes = len(matches) <= 5 and all(re.fullmatch("[0-9]+[A-Za-z]+", cell) for cell in matches)
+    return unit if not are_codes and (mostly(agree, units) if len(matches) > _FEW else agree.all()) else ""
 
 
 def bare(text: pd.Series, unit: str) -> pd.Series:
     """``text`` without ``unit``, and with a plain minus before a negative number however that was marked."""
     if unit:
-        text = text.str.replace(rf"^([-+(−–]*){re.escape(unit)} ?| ?{re.escape(unit)}(\)?)$", r"\1\2", regex=True)
+        text = text.str.replace(rf"^([-+(−–]*){re.escape(unit)} ?| ?{re.escape(unit)}s?(\)?)$", r"\1\2", regex=True)
     if text.str.contains("^[(−–]|-$").any():
         text = text.str.replace(r"^(?:[−–]([0-9.,].*)|\(([0-9.,'’ ]+)\)|([0-9.,'’ ]+)-)$", r"-\1\2\3", regex=True)
     return text

@@ -49,7 +49,7 @@ def interpret(
     reading: Reading,
     fitted: Mapping[str, Spelling] | None,
     notes: list[str],
-) -> tuple[pd.DataFrame, dict[str, Spelling]]:
+) -> tuple[dict[str, pd.Series], dict[str, Spelling]]:
     """Columns of numbers, times or text for those that a file's reader ``parsed``, and the spelling of each.
 
     For a file of text, ``as_typed`` gives columns that were parsed as numbers again, cell by cell. Given the ``fitted``
@@ -57,6 +57,8 @@ def interpret(
     outranks what was fitted.
     """
     known = fitted or {}
+    if known and all(spelling.kind != "number" for spelling in known.values()):
+        parsed = parsed[list(known)]  # No other column need be asked for the decimal mark.
     texts = {name: tidy_column(parsed[name]) for name in parsed.columns if parsed[name].dtype.kind not in "iufmM"}
     kinds = {
         name: known[name].kind if name in known else _kind(parsed[name], texts.get(name)) for name in parsed.columns
@@ -97,13 +99,16 @@ def interpret(
             column = _without(column, spelling.missing, notes)
             if name in texts and spelling.kind != "text":
                 column, spelling = _times(column, spelling, reading.order, notes)
-        columns[name], spellings[name] = column, spelling
-    return pd.DataFrame({name: columns.get(name, parsed[name]) for name in parsed.columns}, copy=False), spellings
+        is_declared = spelling.kind == "text" and parsed[name].dtype == "category"
+        columns[name], spellings[name] = column.astype("category") if is_declared else column, spelling
+    return columns, spellings
 
 
 def _kind(parsed: pd.Series, text: pd.Series | None) -> Literal["text", "number", "date", "duration"]:
     if text is None:
         return "date" if parsed.dtype.kind == "M" else "duration" if parsed.dtype.kind == "m" else "number"
+    if parsed.dtype == "category":
+        return "text"
     if not text.count() or numbers.holds_written_numbers(text):
         return "number"
     text = sample_of(text)
@@ -120,7 +125,7 @@ def _unit(text: pd.Series, fitted: Spelling | None) -> str:
 
 def _has_fractions(column: pd.Series) -> bool:
     floats = column[column.map(type) == float].astype(float) if column.dtype == object else column  # noqa: E721
-    return floats.dtype.kind == "f" and bool((floats % 1 > 0).any())
+    return floats.dtype.kind == "f" and bool((floats > floats.round()).any() or (floats < floats.round()).any())
 
 
 def _without_placeholders(text: pd.Series, spelling: Spelling, notes: list[str]) -> tuple[pd.Series, Spelling]:

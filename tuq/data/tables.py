@@ -16,6 +16,7 @@ import pandas as pd
 from tuq.data import formats
 from tuq.data.cells import count, tidy
 from tuq.data.layout import Reading
+from tuq.data.numbers import is_number
 from tuq.data.spelling import Spelling, interpret
 
 MAX_BYTES = 2 * 2**30
@@ -85,7 +86,8 @@ def read_table(path: str | Path, *, like: Mapping[str, Spelling] | None = None, 
 
         def interpreted(fitted: Mapping[str, Spelling] | None) -> Table:
             said = list(notes)
-            frame, spellings = interpret(parsed, retyped if grid.as_typed else None, reading, fitted, said)
+            columns, spellings = interpret(parsed, retyped if grid.as_typed else None, reading, fitted, said)
+            frame = pd.DataFrame({name: columns.get(name, parsed[name]) for name in places}, copy=False)
             return Table(frame, said, spellings, interpreted)
 
         return interpreted(None if like is None else _matching(Table(parsed), like))
@@ -113,27 +115,41 @@ def _loosely(name: str) -> str:
 
 
 def _data_rows(grid: pd.DataFrame, header: list[str] | None, notes: list[str]) -> pd.DataFrame:
-    """Leave out empty rows, repeats of the header, and a last row that holds totals or closes a code fence."""
+    """Leave out empty rows, remarks, repeats of the header, and a last row that holds totals or closes a code fence."""
     empty = grid.isna().all(axis=1)
-    if empty.all():
+    unwanted = {"empty row": empty, "remark": _remarks(grid, empty), "repeated header": _headers(grid, header or [])}
+    for noun, rows in unwanted.items():
+        if rows.any():
+            notes.append(f"left out {count(rows.sum(), noun)}")
+            grid = grid[~rows[grid.index]]
+    if grid.empty:
         raise ValueError("the table has no data rows")
-    if empty.any():
-        notes.append(f"left out {count(empty.sum(), 'empty row')}")
-        grid = grid[~empty]
-    named = {place: name for place, name in enumerate(header or []) if name}
-    if len(named) > 1 and all(grid[place].dtype.kind == "O" for place in named):
-        headers = pd.concat(
-            [grid[place].astype("str").str.strip(" \ufeff") == name for place, name in named.items()], axis=1
-        ).all(axis=1)
-        if 0 < headers.sum() < len(grid):
-            notes.append(f"left out {count(headers.sum(), 'repeat')} of the header")
-            grid = grid[~headers]
     label = grid.iloc[-1].dropna().head(1)
     is_footer = re.fullmatch(r"(grand )?(total|sum)s?:?|```", str(label.iloc[0]).strip(), re.IGNORECASE)
     if is_footer and len(grid) > 2 and (grid[label.index[0]] == label.iloc[0]).sum() == 1:
         notes.append(f"left out the last row, which starts with {label.iloc[0]!r}")
         grid = grid.iloc[:-1]
     return grid
+
+
+def _remarks(grid: pd.DataFrame, empty: pd.Series) -> pd.Series:
+    """Rows of one text in the first column, which starts with # or stands below the table and an empty row."""
+    if grid.shape[1] < 2 or grid[0].dtype.kind != "O":
+        return empty & False
+    alone = grid.iloc[:, 1:].isna().all(axis=1)
+    text = grid[0][alone].dropna().astype("str")
+    below = (alone[::-1].cummin()[::-1] & empty).cummax() & ~alone.all()
+    return (text.str.startswith("# ") | (below[text.index] & ~text.map(is_number).astype(bool))).reindex(
+        grid.index, fill_value=False
+    )
+
+
+def _headers(grid: pd.DataFrame, header: list[str]) -> pd.Series:
+    named = {place: name for place, name in enumerate(header) if name}
+    same = pd.Series(len(named) > 1 and all(grid[place].dtype.kind == "O" for place in named), grid.index)
+    for place, name in named.items():
+        same = same & (grid[place].astype("str").str.strip(" \ufeff") == name) if same.any() else same
+    return same
 
 
 def _name_columns(grid: pd.DataFrame, header: list[str] | None, notes: list[str]) -> dict[str, int]:

@@ -85,6 +85,8 @@ def infer_task(values: pd.Series) -> tuple[str, str]:
     """The task, and the reason for it."""
     if pd.api.types.is_datetime64_any_dtype(values):
         return "regression", "since it is dates, counted in days (--task overrides this)"
+    if values.dtype == "category":
+        return "classification", "since its values are declared as categories"
     if not columns.holds_numbers(values):
         return "classification", "since it is text"
     counts = columns.finite_values(values).value_counts().sort_index()

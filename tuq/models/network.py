@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from tuq.core.checks import first_line
+from tuq.core.errors import first_line
 from tuq.models.layers import Dense, Waves, quick_convolutions
 from tuq.models.registry import stored
 

@@ -46,8 +46,10 @@ class Tails:
         end = xp.where(median - low < high - median, low, high)
         distances = abs(x[:, None] - xp.stack([median, end])[None])
         apart = kept[:, None] & (distances > 0)
-        (_, nearest), (half, _), (reach, _) = quantiles(distances, apart, 0.02, 0.5, 0.9)
-        long = (reach > _LONG_TAIL * half) & (apart[:, 0].sum(0) >= _FEWEST_FOR_A_TAIL)
+        (_, nearest), (half, _), (most, _), (reach, _) = quantiles(distances, apart, 0.02, 0.5, 0.75, 0.9)
+        # A heap of zeros near the median makes the ratio large too, so a moderate one needs a tail that thins out.
+        long = reach > xp.where(reach > 2 * most, 1, 3) * _LONG_TAIL * half
+        long &= apart[:, 0].sum(0) >= _FEWEST_FOR_A_TAIL
         one_sided = abs(median - end) < 2 * half
         origin, softness = xp.where(one_sided, end, median), xp.where(long, xp.where(one_sided, nearest, half), 0)
         bent = _bent(x, origin, softness)

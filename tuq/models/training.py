@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from tuq.core.checks import first_line, require_count
+from tuq.core.checks import require_count
+from tuq.core.errors import first_line
 from tuq.models.examples import Examples
 from tuq.models.network import Variables
 from tuq.models.registry import stored

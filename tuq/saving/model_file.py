@@ -7,7 +7,7 @@ import flax
 import jax
 import numpy as np
 
-from tuq.core.checks import first_line
+from tuq.core.errors import first_line
 from tuq.measures.conformal import Calibration
 from tuq.models.contnn import ContNN
 from tuq.models.model import NetworkModel, as_model
