@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-TOPICS = ("training", "models", "entropy", "random_sets", "propagation", "pboxes", "features", "commands")
+TOPICS = ("training", "models", "entropy", "random_sets", "propagation", "pboxes", "features", "commands", "robustness")
 
 if unknown := set(sys.argv[1:]) - set(TOPICS):
     sys.exit(f"no benchmark is called {unknown.pop()}; there are {', '.join(TOPICS)}")

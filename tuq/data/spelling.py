@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Literal
+from decimal import Decimal
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
@@ -43,6 +44,15 @@ class Spelling:
         return all(getattr(self, name) in (None, "", getattr(found, name)) for name in decided)
 
 
+class _Cells(NamedTuple):
+    """One column on its way: tidy text unless it came as numbers or times, and for numbers in text, their digits."""
+
+    cells: pd.Series
+    spelling: Spelling
+    digits: pd.Series | None = None
+    unit: str = ""
+
+
 def interpret(
     parsed: pd.DataFrame,
     as_typed: Callable[..., pd.DataFrame] | None,
@@ -57,63 +67,79 @@ def interpret(
     outranks what was fitted.
     """
     known = fitted or {}
-    if known and all(spelling.kind != "number" for spelling in known.values()):
-        parsed = parsed[list(known)]  # No other column need be asked for the decimal mark.
-    texts = {name: tidy_column(parsed[name]) for name in parsed.columns if parsed[name].dtype.kind not in "iufmM"}
-    kinds = {
-        name: known[name].kind if name in known else _kind(parsed[name], texts.get(name)) for name in parsed.columns
-    }
-    written = [name for name in texts if kinds[name] == "number"]
-    units = {name: _unit(texts[name], known.get(name)) for name in written}
-    bare = {name: numbers.bare(texts[name], units[name]) for name in written}
-    usual = next((spelling.decimal for spelling in known.values() if spelling.decimal), None)
-    if as_typed:
-        # Beside decimal commas a point groups thousands, so what was parsed as a fraction may be none.
-        commas = "," in (reading.decimal, usual) or any(
-            text.str.contains(",", regex=False).any() for text in bare.values()
-        )
-        again = [
-            name
-            for name in kinds
-            if name not in texts and (kinds[name] == "text" or (commas and parsed[name].dtype.kind == "f"))
-        ]
-        texts |= {str(name): tidy_column(column) for name, column in as_typed(*again).items()} if again else {}
-        bare |= {name: texts[name] for name in again if kinds[name] == "number"}
-    stored = (parsed[name] for name in kinds if kinds[name] == "number" and (name not in bare or not as_typed))
-    decimal = reading.decimal or numbers.decimal_mark(bare.values(), any(map(_has_fractions, stored)), usual)
+    wanted = list(parsed.columns if fitted is None else fitted)
+    # Every column of numbers has a say in the decimal mark.
+    asked = list(parsed.columns) if any(own.kind == "number" for own in known.values()) else wanted
+    found = {name: _prepared(parsed[name], known.get(name), reading, notes if name in wanted else []) for name in asked}
+    usual = next((own.decimal for own in known.values() if own.decimal), None)
+    if as_typed and (again := _parsed_too_soon(found, "," in (reading.decimal, usual))):
+        for name, cells in as_typed(*again).items():
+            found[str(name)] = _prepared(cells, found[str(name)].spelling, reading, [])
+    digits = (own.digits for own in found.values() if own.digits is not None)
+    stored = (
+        parsed[name]
+        for name, own in found.items()
+        if own.spelling.kind == "number" and (own.digits is None or not as_typed)
+    )
+    decimal = reading.decimal or numbers.decimal_mark(digits, any(map(_has_fractions, stored)), usual)
     notes += ["read commas as decimal marks"] if decimal == "," and not reading.decimal else []
 
     columns, spellings = {}, {}
-    for name in parsed.columns if fitted is None else fitted:
-        spelling = known.get(name, Spelling(kinds[name]))
-        spelling = dataclasses.replace(spelling, missing=sorted({*spelling.missing, *map(tidy, reading.missing)}))
-        if spelling.kind == "number":
-            marked = decimal if as_typed or name in bare else spelling.decimal
-            spelling = dataclasses.replace(spelling, decimal=marked, unit=units.get(name) or spelling.unit)
-        column = texts.get(name, parsed[name])
-        if name in texts and spelling.kind != "text":
-            column, spelling = _without_placeholders(column, spelling, notes)
-        if name in bare:
-            column = _numbers(column, bare[name], decimal, units.get(name, ""), spelling.missing, notes)
-        else:
-            column = _without(column, spelling.missing, notes)
-            if name in texts and spelling.kind != "text":
-                column, spelling = _times(column, spelling, reading.order, notes)
-        is_declared = spelling.kind == "text" and parsed[name].dtype == "category"
-        columns[name], spellings[name] = column.astype("category") if is_declared else column, spelling
+    for name in wanted:
+        cells, spelling, bare, unit = found[name]
+        if bare is not None:
+            cells = _numbers(cells, bare, decimal, unit, spelling.missing, notes)
+        elif spelling.kind in ("date", "duration") and cells.dtype.kind == "O":
+            cells, spelling = _times(cells, spelling, reading.order, notes)
+        elif parsed[name].dtype == "category":
+            cells = cells.astype("category")
+        if spelling.kind == "number" and (as_typed or bare is not None):
+            spelling = dataclasses.replace(spelling, decimal=decimal, unit=unit or spelling.unit)
+        columns[name], spellings[name] = cells, spelling
     return columns, spellings
 
 
-def _kind(parsed: pd.Series, text: pd.Series | None) -> Literal["text", "number", "date", "duration"]:
-    if text is None:
-        return "date" if parsed.dtype.kind == "M" else "duration" if parsed.dtype.kind == "m" else "number"
+def _prepared(parsed: pd.Series, fitted: Spelling | None, reading: Reading, notes: list[str]) -> _Cells:
+    """All that can be settled without the other columns."""
+    is_text = parsed.dtype.kind not in "iufmM"
+    missing = sorted({*(fitted.missing if fitted else []), *map(tidy, reading.missing)})
+    cells = _without(tidy_column(parsed) if is_text else parsed, missing, notes)
+    spelling = dataclasses.replace(fitted or Spelling(_kind(parsed, cells)), missing=missing)
+    if not is_text or spelling.kind == "text":
+        return _Cells(cells, spelling)
+    placeholders = list(cells[cells.str.fullmatch(numbers.PLACEHOLDER)].unique())
+    cells, spelling = (
+        _without(cells, placeholders, notes),
+        dataclasses.replace(spelling, missing=missing + placeholders),
+    )
+    if spelling.kind != "number":
+        return _Cells(cells, spelling)
+    unit = _unit(cells, fitted)
+    return _Cells(cells, spelling, numbers.bare(cells, unit), unit)
+
+
+def _parsed_too_soon(found: dict[str, _Cells], commas: bool) -> list[str]:
+    """Columns that came as numbers, but are labels, or stand beside commas, where a point may group thousands."""
+    commas = commas or any(
+        own.digits is not None and own.digits.str.contains(",", regex=False).any() for own in found.values()
+    )
+    return [
+        name
+        for name, (cells, spelling, *_) in found.items()
+        if (spelling.kind == "text" and cells.dtype.kind in "iuf") or (commas and cells.dtype.kind == "f")
+    ]
+
+
+def _kind(parsed: pd.Series, cells: pd.Series) -> Literal["text", "number", "date", "duration"]:
+    if cells.dtype.kind != "O":
+        return "date" if cells.dtype.kind == "M" else "duration" if cells.dtype.kind == "m" else "number"
     if parsed.dtype == "category":
         return "text"
-    if not text.count() or numbers.holds_written_numbers(text):
+    if not cells.count() or numbers.holds_written_numbers(cells):
         return "number"
-    text = sample_of(text)
-    text = text[~text.str.fullmatch(numbers.PLACEHOLDER)]
-    return "date" if dates.look_like_dates(text) else "duration" if dates.look_like_durations(text) else "text"
+    cells = sample_of(cells)
+    cells = cells[~cells.str.fullmatch(numbers.PLACEHOLDER)]
+    return "date" if dates.look_like_dates(cells) else "duration" if dates.look_like_durations(cells) else "text"
 
 
 def _unit(text: pd.Series, fitted: Spelling | None) -> str:
@@ -124,25 +150,19 @@ def _unit(text: pd.Series, fitted: Spelling | None) -> str:
 
 
 def _has_fractions(column: pd.Series) -> bool:
-    floats = column[column.map(type) == float].astype(float) if column.dtype == object else column  # noqa: E721
-    return floats.dtype.kind == "f" and bool((floats > floats.round()).any() or (floats < floats.round()).any())
-
-
-def _without_placeholders(text: pd.Series, spelling: Spelling, notes: list[str]) -> tuple[pd.Series, Spelling]:
-    if not len(found := text[text.str.fullmatch(numbers.PLACEHOLDER)]):
-        return text, spelling
-    notes.append(f"column {text.name!r}: took {name_cells(found)} as missing")
-    return text.mask(text.isin(found.unique())), dataclasses.replace(
-        spelling, missing=sorted({*spelling.missing, *found})
-    )
+    """Whether any cell that a file stores as a number, and not as text, is a fraction."""
+    if column.dtype.kind == "O":
+        return column.dtype == object and any(
+            isinstance(cell, float | Decimal) and abs(cell % 1) > 0 for cell in column
+        )
+    return column.dtype.kind == "f" and bool(((column - column.round()).abs() > 0).any())
 
 
 def _without(column: pd.Series, missing: list[str], notes: list[str]) -> pd.Series:
     """``column`` without the cells that are one of ``missing``, as text or as a number."""
     if not missing or column.dtype.kind in "mM":
         return column
-    codes = numbers.as_numbers(pd.Series(missing)).dropna()
-    found = column.isin(missing) | (len(codes) > 0 and numbers.as_numbers(column).isin(codes))
+    found = column.isin(missing if column.dtype.kind == "O" else numbers.as_numbers(pd.Series(missing)).dropna())
     if found.any():
         notes.append(f"column {column.name!r}: took {name_cells(column[found])} as missing")
     return column.mask(found)
@@ -152,15 +172,15 @@ def _numbers(
     text: pd.Series, bare: pd.Series, decimal: str, unit: str, missing: list[str], notes: list[str]
 ) -> pd.Series:
     """Numbers with stray words stay text, in plain digits, for they may be labels."""
-    plain = _without(numbers.plainly(bare, decimal).where(text.notna()), missing, notes)
+    plain = numbers.plainly(bare, decimal)
     values = numbers.as_numbers(plain)
+    strays, values = text[values.isna()].dropna(), _without(values, missing, notes)
+    if unit == "%":  # Moving the point in the text rounds only once.
+        values = numbers.as_numbers(plain + "e-2").fillna(values / 100).where(values.notna())
     if unit:
-        per_cent = unit == "%"
-        values = numbers.as_numbers(plain + "e-2").fillna(values / 100) if per_cent else values
-        notes.append(f"column {text.name!r}: read {'per cent as fractions' if per_cent else f'numbers in {unit}'}")
-    if values.count() == plain.count():
+        notes.append(f"column {text.name!r}: read {'per cent as fractions' if unit == '%' else f'numbers in {unit}'}")
+    if strays.empty:
         return values
-    strays = text[values.isna() & plain.notna()]
     notes.append(f"column {text.name!r} holds numbers but for {name_cells(strays)}")
     return values.astype("str").fillna(strays)
 
