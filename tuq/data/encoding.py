@@ -132,16 +132,15 @@ def learn_encoding(
     target, group = table.find(target), None if group is None else table.find(group)
     if group == target:
         raise ValueError(f"--group must name another column than the target, {target!r}")
-    dropped, kept = set(map(table.find, drop)), set(map(table.find, keep))
+    left_out, kept = dict.fromkeys(map(table.find, drop), "left out, as asked"), set(map(table.find, keep))
+    if group:
+        left_out[group] = f"{count(table.frame[group].nunique(), 'group')}, each on one side of every split"
     encoding = _plan_target(table, target, task)
     plans, notes, spellings = [], list(encoding.notes), dict(encoding.spellings)
     rows = table.frame.reset_index(drop=True).loc[encoding.targets(table).index]
     for label, column in rows.drop(columns=target).items():
         name = str(label)
-        if name == group:
-            plan, said = None, f"{count(column.nunique(), 'group')}, each of which stays on one side of every split"
-        else:
-            plan, said = (None, "left out, as asked") if name in dropped else columns.plan_column(column, name in kept)
+        plan, said = (None, left_out[name]) if name in left_out else columns.plan_column(column, name in kept)
         plans += [plan] if plan else []
         notes += [f"column {name!r}: {said}"] if said else []
         if name in table.spellings and (plan or name == group):

@@ -153,7 +153,7 @@ def _has_fractions(column: pd.Series) -> bool:
     """Whether any cell that a file stores as a number, and not as text, is a fraction."""
     if column.dtype.kind == "O":
         return column.dtype == object and any(
-            isinstance(cell, float | Decimal) and abs(cell % 1) > 0 for cell in column
+            isinstance(cell, float | Decimal) and abs(float(cell) % 1) > 0 for cell in column
         )
     return column.dtype.kind == "f" and bool(((column - column.round()).abs() > 0).any())
 

@@ -135,8 +135,8 @@ def fit_table(table: Table, encoding: Encoding, model: Any, seed: int = 0) -> tu
     groups = encoding.groups(table)
     training, held = _split(seed, x, y, groups)
     if not encoding.classes and (wild := wild_targets(x[training], y[training], np.ones(len(training), bool))).any():
-        cells = name_cells(encoding.targets(table).iloc[np.sort(training[wild])])
-        log.info("left out of training: the target lies far from the rest, and no feature says why, in %s", cells)
+        named = name_cells(encoding.targets(table).iloc[np.sort(training[wild])])
+        log.info("left out of training: the target lies far from the rest, and no feature says why, in %s", named)
         training = training[~wild]
     budget_key, key = jax.random.split(jax.random.key(seed))
     model = _named(model, encoding, budget_key, x[training], y[training]) if isinstance(model, str) else as_model(model)

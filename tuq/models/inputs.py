@@ -33,6 +33,8 @@ class _Labelled(Protocol):
     index: Any
     iloc: Any
 
+    def __getitem__(self, labels: Any) -> Any: ...
+
 
 @stored("column names")
 @pytree

@@ -80,7 +80,7 @@ class Network(nn.Module):
             variables = dict(nn.meta.unbox(super().init(key, x)))
             _, updated = jax.eval_shape(self.apply_training, variables, key, x)
             for name, collection in updated.items():
-                if jax.tree.structure(collection) != jax.tree.structure(variables[name]):
+                if len(jax.tree.leaves(collection)) != len(jax.tree.leaves(variables[name])):
                     del variables[name]
             jax.eval_shape(self.evaluate, variables, x)
         except flax.errors.InvalidRngError:

@@ -22,7 +22,7 @@ _FEWEST_WITNESSES = 10
 
 
 @np.errstate(all="ignore")
-def counted_rows(x: Any, y: Any, mask: Bool[Array, " rows"]) -> Bool[Array, " rows"]:
+def counted_rows(x: Any, y: Any, mask: Any) -> Any:
     """The rows of ``mask`` that are evidence of their own. Of a row and its copies, that is the first.
 
     A row that chance would hardly repeat counts once. Any other counts as often as it occurs, divided by how often
@@ -59,17 +59,20 @@ def hold_out(
     >>> print(len(rest), len(held), set(x[rest]) & set(x[held]))
     15 5 set()
     """
+    inputs.require_aligned(x, y=y, groups=groups)
     x, y, everything = inputs.numbers(x, "x"), inputs.numbers(y, "y"), np.ones(len(y), bool)
-    measured = (inputs.measured_from(inputs.origin_of(part, everything), part) for part in (x, y))
-    counted = np.asarray(counted_rows(*measured, everything))
+    x, y = (inputs.measured_from(inputs.origin_of(part, everything), part) for part in (x, y))
+    counted = counted_rows(x, y, everything)
     rows = random.permutation(np.flatnonzero(counted))
     held = count(len(rows))
-    if groups is not None:
-        codes = inputs.group_codes(groups, len(y), counted)[rows]
-        ranks = random.permutation(codes.max() + 1)[codes]
-        rows, ends = rows[np.argsort(ranks, kind="stable")], np.unique(ranks, return_counts=True)[1].cumsum()[:-1]
-        held = ends[min(np.searchsorted(ends, held), len(ends) - 1)]
-    return random.permutation(rows[held:]) if groups is not None else rows[held:], rows[:held]
+    if groups is None:
+        return rows[held:], rows[:held]
+    codes = inputs.group_codes(groups, len(y), counted)[rows]
+    sizes = np.bincount(codes)
+    ranks = random.permutation(len(sizes)) + len(sizes) * (2 * sizes > len(rows))  # A majority is never held out.
+    rows, ends = rows[np.argsort(ranks[codes], kind="stable")], np.unique(ranks[codes], return_counts=True)[1].cumsum()
+    held = ends[min(int(np.searchsorted(ends, held)), len(ends) - 2)]
+    return random.permutation(rows[held:]), rows[:held]
 
 
 def _twins(x: Array, y: Array, mask: Array) -> tuple[Int[Array, " rows"], ...]:
@@ -82,7 +85,7 @@ def _twins(x: Array, y: Array, mask: Array) -> tuple[Int[Array, " rows"], ...]:
     return tuple(xp.stack([xp.arange(len(x)) - start, times, same_x])[:, xp.argsort(order)])
 
 
-def _runs(begins: Bool[Array, " rows"]) -> tuple[Array, Array]:
+def _runs(begins: Bool[Array, " rows"]) -> tuple[Any, Any]:
     """For each place, where its run begins and how long that is."""
     xp = numpy_for(begins)
     cummax = jax.lax.cummax if is_traced(begins) else np.maximum.accumulate

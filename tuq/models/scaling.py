@@ -84,7 +84,7 @@ def feature_scaler(x: Array, tails: Tails | None, mask: Bool[Array, " rows"]) ->
 
 
 @np.errstate(all="ignore")
-def wild_targets(x: Any, y: Any, mask: Bool[Array, " rows"]) -> Bool[Array, " rows"]:
+def wild_targets(x: Any, y: Any, mask: Any) -> Any:
     """The rows of ``mask`` whose target lies past the fence, unless their features set such rows apart.
 
     So a slip of the decimal point is wild, but the large values of a rare category or of a steep curve are not.
