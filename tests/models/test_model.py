@@ -169,7 +169,7 @@ def test_a_whole_number_is_a_seed():
 class Unusual(nn.Module):
     @nn.compact
     def __call__(self, x, train):
-        calls = self.variable("counts", "calls", lambda: np.int32(0))
+        calls = self.variable("counts", "calls", lambda: 0)
         calls.value += 1
         x = nn.Dense(8, kernel_init=nn.with_partitioning(nn.initializers.lecun_normal(), (None, "model")))(x)
         self.sow("losses", "size", (x**2).mean())
@@ -178,6 +178,7 @@ class Unusual(nn.Module):
 
 def test_a_module_that_sows_counts_partitions_and_draws_trains_with_an_optimiser_that_needs_the_loss():
     optimizer = optax.chain(optax.adam(0.02), optax.contrib.reduce_on_plateau(patience=50))
+    assert tuq.Training(optimizer=optax.MultiSteps(optimizer, 2))
     model = tuq.ensemble(tuq.Regression(), members=1, backbone=Unusual(), training=tuq.Training(300, 16, optimizer))
     assert np.std(model.predict(model.fit(KEY, X, Y), X).mean - Y) < 0.1 * Y.std()
 
@@ -188,6 +189,7 @@ def test_a_module_that_sows_counts_partitions_and_draws_trains_with_an_optimiser
         (lambda: {"backbone": nn.Sequential([nn.Dense(1).bind({"params": {}})])}, "bound to weights"),
         (lambda: {"backbone": nn.Sequential([nn.Dropout(0.5, deterministic=False)])}, "draws random numbers"),
         (lambda: {"backbone": nn.Sequential([nn.BatchNorm(False)])}, "updates batch statistics"),
+        (lambda: {"backbone": tuq.CNN()}, "CNN needs images"),
         (lambda: {"training": tuq.Training(optimizer=optax.adam)}, "optimizer must be one of optax's"),
         (lambda: {"training": tuq.Training(optimizer=optax.lookahead(optax.sgd(1), 5, 0.5))}, "the optimizer needs"),
     ],

@@ -11,7 +11,7 @@ from scipy.stats import chi2, qmc
 from sklearn.manifold import TSNE
 from sklearn.mixture import GaussianMixture
 
-from tuq.core.checks import is_traced, require, require_count
+from tuq.core.checks import as_key, is_traced, require, require_count
 from tuq.models import inputs
 from tuq.models.examples import Examples
 from tuq.models.model import NetworkModel, State
@@ -79,7 +79,7 @@ def budget_focal_sets(
     if len(classes) < 2:
         return ()
 
-    training_key, host_key = jax.random.split(key)
+    training_key, host_key = jax.random.split(as_key(key))
     model = _FeatureExtractor(Classification(int(classes[-1]) + 1), backbone=backbone, training=training or Training())
     state = model.fit(training_key, x, y, mask)
     seed = int(jax.random.bits(host_key, dtype=np.uint32))

@@ -51,7 +51,9 @@ class CNN(nn.Module):
     hidden: int = 128
 
     @nn.compact
-    def __call__(self, x: Float[Array, "rows height width *channels"]) -> Float[Array, "rows features"]:
+    def __call__(self, x: Float[Array, "rows *image"]) -> Float[Array, "rows features"]:
+        if x.ndim < 3:
+            raise ValueError(f"CNN needs images of shape (height, width), but each row has shape {x.shape[1:]}")
         x = x.reshape(*x.shape[:3], -1)
         for layer, channels in enumerate(self.channels):
             x = nn.relu(nn.Conv(channels, (3, 3) if layer else (5, 5), strides=2)(x))
@@ -77,7 +79,7 @@ class Network(nn.Module):
         if type(self.backbone) is MLP:
             return dict(super().init(key, x))
         try:
-            variables = dict(nn.meta.unbox(super().init(key, x)))
+            variables = dict(jax.tree.map(jnp.asarray, nn.meta.unbox(super().init(key, x))))
             _, updated = jax.eval_shape(self.apply_training, variables, key, x)
             for name, collection in updated.items():
                 if len(jax.tree.leaves(collection)) != len(jax.tree.leaves(variables[name])):

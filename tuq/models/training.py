@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,13 @@ Score = Callable[[Variables, Array, Array, Array], Array]
 
 STEPS_PER_ROUND = 50
 _GAIN = 0.01  # Scores are logarithms, so this is 1% of a mean squared error.
+
+
+@runtime_checkable
+class _Optimizer(Protocol):
+    def init(self, params: Any) -> Any: ...
+
+    def update(self, updates: Any, state: Any, params: Any) -> Any: ...
 
 
 class _Progress(NamedTuple):
@@ -60,7 +67,7 @@ class Training:
         for name in ("steps", "batch_size", "patience"):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), name)
-        if not isinstance(self.optimizer, optax.GradientTransformation | None):
+        if not isinstance(self.optimizer, _Optimizer | None):
             raise ValueError(f"optimizer must be one of optax's, such as optax.adam(0.01), but is {self.optimizer!r}")
 
     def run(
