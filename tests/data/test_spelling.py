@@ -92,6 +92,7 @@ def test_dates_are_asked_about_once_and_then_read_as_fitted(read):
         read(["13-03-04", "13-03-05"])
     encoding = stored(read(["25/03/40", "01/02/71", "13/12/99"]))
     assert read(["03/02/45"], like=encoding.spellings).frame.x[0] == pd.Timestamp("1945-02-03")
+    assert read(["45061.5"], like=encoding.spellings).frame.x[0] == pd.Timestamp("2023-05-15 12:00")
     assert (
         encoding.features(read(["31/01/41"])).item() == (pd.Timestamp("1941-01-31") - pd.Timestamp("1971-02-01")).days
     )

@@ -73,6 +73,13 @@ def as_dates(text: pd.Series, order: str | None, first_year: int | None) -> tupl
     return dates.reindex(codes).set_axis(text.index).rename(text.name), first_year
 
 
+def from_serial_numbers(days: pd.Series) -> pd.Series | None:
+    """The dates that a spreadsheet's counts of days stand for, if they are all from 1927 to 2173."""
+    if not days.count() or not days.dropna().between(10_000, 99_999).all():
+        return None
+    return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("ms")
+
+
 def look_like_durations(text: pd.Series) -> bool:
     """Whether most cells of ``text`` are durations or times of day, such as 1:30 or 2 days 01:30:00."""
     cells = sample_of(text)

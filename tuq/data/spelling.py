@@ -91,6 +91,13 @@ def interpret(
             cells = _numbers(cells, bare, decimal, unit, spelling.missing, notes)
         elif spelling.kind in ("date", "duration") and cells.dtype.kind == "O":
             cells, spelling = _times(cells, spelling, reading.order, notes)
+        elif (
+            spelling.kind == "date"
+            and cells.dtype.kind in "if"
+            and (days := dates.from_serial_numbers(cells)) is not None
+        ):
+            cells = days
+            notes.append(f"column {name!r} was fitted as dates: read its numbers as a spreadsheet's days from 1900")
         elif parsed[name].dtype == "category":
             cells = cells.astype("category")
         if spelling.kind == "number" and (as_typed or bare is not None):
