@@ -34,4 +34,4 @@ def test_the_command_line_loads_no_jax_until_a_command_runs():
 def test_an_unknown_experiment_lists_the_known_ones():
     made = subprocess.run(["make", "experiment", "NAME=nothing"], cwd=ROOT, capture_output=True, text=True)
     assert made.returncode != 0
-    assert "dependency ood total uci" in made.stderr
+    assert "dependency ood total truth uci" in made.stderr

@@ -1,6 +1,9 @@
 from .datasets.dataset import Dataset as Dataset
 from .datasets.problem import Problem as Problem
+from .datasets.truths import KnownProblem as KnownProblem
+from .datasets.truths import known_problems as known_problems
 from .experiments.dependency import dependency_report as dependency_report
+from .experiments.truth import truth_report as truth_report
 from .intervals.interval import Interval as Interval
 from .intervals.propagation import propagate as propagate
 from .intervals.propagation import register_rule as register_rule
@@ -42,5 +45,7 @@ from .sets.pbox import PBox as PBox
 from .sets.random_set import RandomSet as RandomSet
 from .sets.solver import projected_gradient as projected_gradient
 from .sweeps.dependence import dependence as dependence
+from .sweeps.distance import against_truth as against_truth
+from .sweeps.distance import truth_distance as truth_distance
 from .sweeps.grid import Grid as Grid
 from .sweeps.sweep import sweep as sweep

@@ -20,6 +20,7 @@ from tuq.sweeps.store import Store
 
 X = np.random.default_rng(0).normal(size=(400, 1))
 DATA = tuq.Dataset("<b>x</b> $x$", "$\\broken$", tuq.Regression(), X, 2 * X[:, 0])
+KNOWN = dataclasses.replace(DATA, truth=(DATA.y, np.zeros(400)))
 GRID = tuq.Grid([0.1, 0.5], [0, 0.8], seeds=3)
 
 
@@ -55,14 +56,41 @@ def test_the_files_hold_the_sweep(finished):
     np.testing.assert_allclose(table["total"], table["aleatoric"] + table["epistemic"], rtol=1e-5)
     assert summary["format_version"] == 2 and summary["versions"]["jax"] and summary["device"]["platform"]
     assert summary["models"]["=own"]["epistemic_leak"]["upper"] < 1e-4 < summary["reference"]["epistemic_leak"]["lower"]
-    assert "with both leaks under 10%, in =own" in found[0]
-    assert "EU by 5." in found[1]
+    assert "EU by 5;" in found[1]
+
+
+def test_without_the_truth_au_is_held_to_the_added_noise_and_the_total_to_the_test_loss(finished):
+    out, found = finished
+    table, checks = pd.read_csv(out / "results.csv"), json.loads((out / "summary.json").read_text())["checks"]["=own"]
+    variance = tuq.Problem.split(DATA.task, DATA.x, DATA.y).y.var()
+    np.testing.assert_allclose(table["added_noise"], table["noise"] ** 2 * variance, rtol=1e-4)
+    total = np.exp(np.log(table["total"] / table["noisy_error"] ** 2).abs().mean())
+    assert checks["total_factor"] == pytest.approx(total, rel=1e-4) and f"a factor of {total:.2f} for =own" in found[0]
+    assert 1 <= checks["aleatoric_factor"] < 1.15 and checks["noise_found"] == pytest.approx(1, abs=0.15)
+    results = Results.of(Store.open(out, "dependency"))
+    for times in (1 / 3, 3):
+        wrong = results.scores["=own"]._replace(aleatoric=times * results.scores["=own"].aleatoric)
+        found = dataclasses.replace(results, scores=results.scores | {"=own": wrong}).checks["=own"]
+        assert (found.aleatoric_factor, found.noise_found) == pytest.approx((3, times), rel=0.2)
+
+
+def test_with_the_truth_the_report_leads_with_the_distance_from_it(tmp_path):
+    def biased(bias):
+        fit, predict = own_model()
+        return fit, lambda state, x: predict((state[0], 0.04), x + bias / 2)
+
+    found = tuq.dependency_report(KNOWN, {"far": biased(0.6), "near": biased(0.2)}, tmp_path, GRID)
+    assert found[0].startswith("near is closest to the truth: AU is off by a factor of 1.") and "EU by 1.00" in found[0]
+    distances = json.loads((tmp_path / "summary.json").read_text())["distances"]
+    assert distances["far"]["epistemic_factor"] == pytest.approx(9, rel=1e-3)
+    assert distances["EU = c / rows"]["epistemic_factor"] == pytest.approx(5**0.5, rel=1e-3)
+    assert "True EU&#39;s leak" in (tmp_path / "report.html").read_text()
 
 
 def test_the_page_is_self_contained_and_text_stays_text(finished):
     out, _ = finished
     page = (out / "report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == len(list(out.glob("figures/*.pdf"))) == 3
+    assert page.count('src="data:image/png') == page.count("src=") == len(list(out.glob("figures/*.pdf"))) == 4
     assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page
     assert set(pd.read_csv(out / "results.csv")["model"]) == {"'=own"}
 
@@ -129,13 +157,13 @@ def test_a_sweep_stored_in_format_1_opens(tmp_path):
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), pd.read_csv(stored / name))
 
 
-def test_the_verdict_follows_the_results(finished):
+def test_the_findings_follow_the_results(finished):
     results = Results.of(Store.open(finished[0], "dependency"))
     own = results.scores["=own"]
     diverged = np.arange(GRID.size).reshape(GRID.shape) == 0
     swapped = own._replace(aleatoric=own.epistemic, epistemic=own.aleatoric, diverged=diverged)
     found = findings(dataclasses.replace(results, scores={"swapped": swapped}))
-    assert "depend on each other in swapped" in found[0]
+    assert "EU's leak is 100% for swapped" in found[-2]
     assert "1 of 12 cells diverged" in found[-1]
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 import tuq
 from tuq.cli.main import main
 from tuq.datasets.source import Splits
-from tuq.experiments.total import Settings, compare_totals
+from tuq.experiments.total import Plan, Settings, compare_totals
 from tuq.experiments.total.baselines import baseline_networks, clear, widened
 from tuq.experiments.total.candidates import Targets, score_totals
 from tuq.experiments.total.findings import change, only
@@ -38,9 +38,8 @@ class Misweighted:
 def results(tmp_path_factory):
     models = {"mine": Misweighted()} | baseline_networks(0.9, training=tuq.Training(steps=200), backbone=tuq.MLP((8,)))
     splits = Splits.of(tuq.Dataset("fan", "y", tuq.Regression(), X, Y), None, 4)
-    return compare_totals(
-        Settings(noise=(0, 0.1), removed=(0, 0.5), out=tmp_path_factory.mktemp("total")), models, splits
-    )
+    settings = Settings(noise=(0, 0.1), removed=(0, 0.5), out=tmp_path_factory.mktemp("total"))
+    return compare_totals(settings, models, Plan.of(settings, splits), np.arange(4))
 
 
 def test_every_method_covers_and_calibrated_weights_repair_a_poor_sum(results):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tuq.sweeps.runner import Runner
-from tuq.sweeps.store import stored_scores
+from tuq.sweeps.store import Store, stored_scores
 
 CELLS = np.arange(7.0)
 
@@ -55,3 +55,18 @@ def test_scores_are_found_by_name_whatever_order_a_block_has_them_in(tmp_path):
     path.write_bytes(b"PK")
     with pytest.raises(ValueError, match="is damaged: delete it"):
         values(runner(), tmp_path)
+
+
+def test_whichever_byte_of_a_block_is_damaged_the_scores_are_right_or_refused(tmp_path):
+    store = Store.create(tmp_path, "test", own := runner(cells=CELLS[:4]), {})
+    store.fill(own)
+    expected, path = store.scores(), next(store.folder.glob("cells-*"))
+    whole, refused = np.frombuffer(path.read_bytes(), np.uint8), 0
+    for place in range(0, len(whole), 3):
+        path.write_bytes(np.where(np.arange(len(whole)) == place, ~whole, whole).tobytes())
+        try:
+            jax.tree.map(np.testing.assert_array_equal, store.scores(), expected)
+        except ValueError as error:
+            assert str(error).startswith(f"{path} is damaged")
+            refused += 1
+    assert refused > len(whole) / 6

@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import tuq
 from tuq.sweeps.grid import Cell
@@ -76,7 +77,9 @@ def test_a_vmapped_cell_equals_the_cell_alone():
     together = tuq.sweep(KEY, models, problem, grid, block=3)
     alone = jax.jit(lambda cell: run_cell(KEY, models, problem, cell))(Cell(0.25, 0.0, 80, 1))
     for name in models:
-        np.testing.assert_allclose([values[1, 1, 1] for values in together[name]], alone.scores[name], rtol=2e-3)
+        chex.assert_trees_all_close(
+            jax.tree.map(lambda own: own[1, 1, 1], together[name]), alone.scores[name], rtol=2e-3
+        )
     np.testing.assert_array_equal(together["contnn"].aleatoric, together["bnn"].aleatoric)
 
 
@@ -92,6 +95,22 @@ def test_the_stated_share_of_labels_is_redrawn():
     problem = tuq.Problem.split(tuq.Classification(4), X, np.zeros(5000))
     _, y, _, _ = disturb(KEY, problem, Cell(0.4, 0.0, 4000, 0))
     np.testing.assert_allclose(np.bincount(y) / 4000, [0.7, 0.1, 0.1, 0.1], atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["stairs", "rules"])
+def test_true_au_and_eu_add_up_to_the_loss_on_noisy_targets(name):
+    known = tuq.known_problems(tuning=True)[name]
+    sample, classifying = known.sample(0, 40_000, 0.5), name == "rules"
+    problem = tuq.Problem(known.task, sample.x, sample.y, sample.x, sample.y, truth=sample.truth)
+    predict = (lambda _, x: jax.nn.softmax(x[:, :3])) if classifying else constant_predict
+    grid = tuq.Grid([0, 0.6], [0], 1, noise_mean=0 if classifying else 1)
+    scores = tuq.sweep(KEY, {"own": (constant_fit, predict)}, problem, grid)["own"]
+    loss = scores.noisy_nll if classifying else scores.noisy_error**2
+    np.testing.assert_allclose(scores.true_aleatoric + scores.true_epistemic, loss, rtol=0.015)
+    np.testing.assert_allclose(scores.true_aleatoric[0], sample.aleatoric.mean(), rtol=1e-4)
+    added = stats.entropy([0.6, 0.2, 0.2]) if classifying else 0.36 * sample.y.var()
+    np.testing.assert_allclose(scores.added_noise.ravel(), [0, added], rtol=1e-4)
+    assert classifying or np.ptp(scores.true_aleatoric) == pytest.approx(added, rel=1e-3)
 
 
 def test_test_rows_are_the_same_in_every_cell():

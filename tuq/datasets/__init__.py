@@ -1,1 +1,1 @@
-"""Data to experiment on: embedded sets, and their splits into training and test rows."""
+"""Data to experiment on: embedded sets, problems with a known truth, and splits into training and test rows."""

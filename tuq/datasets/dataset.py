@@ -1,6 +1,7 @@
 """Named data: a user's table, or a set that needs no download."""
 
 import dataclasses
+import functools
 import gzip
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from tuq.data.encoding import Encoding
 from tuq.data.table_model import task_of
 from tuq.data.tables import Table
 from tuq.data.target import Units
+from tuq.datasets.problem import Problem
+from tuq.datasets.truths import TRUTHS
 from tuq.models.tasks import Classification, Regression, Task
 from tuq.saving.archive import DAMAGE
 
@@ -27,6 +30,7 @@ class Dataset:
         target: What to call y.
         notes: What was inferred or done in reading it.
         basis: The features on which the exact linear reference regresses.
+        truth: If it is known, a pair of each row's true mean or class probabilities, and its true AU.
     """
 
     name: str
@@ -36,6 +40,11 @@ class Dataset:
     y: np.ndarray
     notes: Sequence[str] = ()
     basis: Callable[[Array], Array] = jnp.asarray
+    truth: tuple[np.ndarray, np.ndarray] | None = None
+
+    def split(self, seed: int) -> Problem:
+        """Its training and test rows, as ``Problem.split`` chooses them."""
+        return Problem.split(self.task, self.x, self.y, seed, truth=self.truth)
 
 
 def from_table(name: str, table: Table, encoding: Encoding) -> Dataset:
@@ -70,9 +79,18 @@ def wave() -> Dataset:
 
     random = np.random.default_rng(0)
     x = random.normal(size=(1250, 1))
-    y = np.sin(3 * x[:, 0]) + x[:, 0] / 2 + random.normal(0, 0.1, len(x))
+    mean = np.sin(3 * x[:, 0]) + x[:, 0] / 2
+    y = mean + random.normal(0, 0.1, len(x))
     note = "y = sin(3x) + x/2 plus normal noise of deviation 0.1, with x standard normal"
-    return Dataset("a synthetic wave", "y", Regression(), x, y, [note], basis)
+    return Dataset("a synthetic wave", "y", Regression(), x, y, [note], basis, (mean, np.full(len(x), 0.1**2)))
+
+
+def known(name: str) -> Dataset:
+    """1,250 rows of a problem with a known truth, at its quiet level of noise."""
+    problem = TRUTHS[name]
+    sample = problem.sample(0, 1250, problem.levels[0])
+    note = f"a problem with a known truth, at a noise level of {problem.levels[0]}: {problem.about}"
+    return Dataset(name, "y", problem.task, sample.x, sample.y, [note], truth=sample.truth)
 
 
 def digits() -> Dataset:
@@ -93,4 +111,5 @@ def diabetes() -> Dataset:
     return Dataset("diabetes", "progression", Regression(), x, y, [note])
 
 
-EMBEDDED = {"wave": wave, "digits": digits, "diabetes": diabetes}
+EMBEDDED: dict[str, Callable[[], Dataset]] = {"wave": wave, "digits": digits, "diabetes": diabetes}
+EMBEDDED |= {name: functools.partial(known, name) for name in TRUTHS if name not in EMBEDDED}

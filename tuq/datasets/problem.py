@@ -1,7 +1,8 @@
 """A task with its training and test rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -15,17 +16,28 @@ from tuq.models.tasks import Classification, Task
 MOST_TEST_ROWS = 2000
 
 
+class Truth(NamedTuple):
+    """For each row, the true ``mean`` of y or its class probabilities, and the noise's variance or their entropy."""
+
+    mean: Any
+    aleatoric: Any
+
+
 @pytree
 class Problem:
-    """What a sweep works on. Training rows get noise and are removed; the test rows are the same in every cell."""
+    """What a sweep works on. Training rows get noise and are removed; the test rows are the same in every cell.
+
+    ``truth`` is that of the test rows, if it is known: a pair of each row's true mean and true AU.
+    """
 
     task: Task = static()
     x: Array
     y: Array
     x_test: Array
     y_test: Array
+    truth: Truth | None
 
-    def __init__(self, task: Task, x: Any, y: Any, x_test: Any, y_test: Any) -> None:
+    def __init__(self, task: Task, x: Any, y: Any, x_test: Any, y_test: Any, *, truth: Any = None) -> None:
         x, y, mask, _ = inputs.checked_examples(task, x, y, None)
         x_test, y_test = inputs.numbers(x_test, "x_test"), inputs.numbers(y_test, "y_test")
         if (x_test.shape[1:], y_test.shape) != (x.shape[1:], x_test.shape[:1] + y.shape[1:]) or not y_test.size:
@@ -38,11 +50,25 @@ class Problem:
         origin, kind = inputs.origin_of(x, mask), int if isinstance(task, Classification) else float
         x, x_test = inputs.measured_from(origin, x), inputs.measured_from(origin, x_test)
         assign(self, task=task, x=x, y=jnp.asarray(y, kind), x_test=x_test, y_test=jnp.asarray(y_test, kind))
+        assign(self, truth=jax.tree.map(jnp.asarray, _checked_truth(task, y_test, truth)))
 
     @staticmethod
-    def split(task: Task, x: Any, y: Any, seed: int = 0) -> "Problem":
+    def split(task: Task, x: Any, y: Any, seed: int = 0, *, truth: Any = None) -> "Problem":
         """Set aside a random fifth of the rows, up to 2,000, for testing."""
         x, y, _, _ = inputs.checked_examples(task, x, y, None)
         order = np.random.default_rng(seed).permutation(len(x))
         test, train = np.split(order, [np.clip(len(x) // 5, 1, MOST_TEST_ROWS)])
-        return Problem(task, x[train], y[train], x[test], y[test])
+        truth = jax.tree.map(lambda part: part[test], _checked_truth(task, y, truth))
+        return Problem(task, x[train], y[train], x[test], y[test], truth=truth)
+
+
+def _checked_truth(task: Task, y: Any, truth: Any) -> Truth | None:
+    if truth is None:
+        return None
+    mean, aleatoric = (inputs.numbers(part, "truth") for part in truth)
+    shape = (*y.shape, task.num_classes) if isinstance(task, Classification) else y.shape
+    if (mean.shape, aleatoric.shape) != (shape, y.shape):
+        raise ValueError(f"truth must have shapes {shape} and {y.shape}, but has {mean.shape} and {aleatoric.shape}")
+    require(inputs.finite(mean), "the true mean must be finite", mean=mean)
+    require(inputs.finite(aleatoric) & (aleatoric >= 0), "the true AU must be finite and not negative", AU=aleatoric)
+    return Truth(mean, aleatoric)

@@ -19,7 +19,7 @@ import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
 from tuq.datasets.source import Source, Splits
-from tuq.experiments._settings import CommonSettings
+from tuq.experiments._settings import DataSettings
 from tuq.measures import metrics
 from tuq.models.contnn import predict_with_each
 from tuq.models.tasks import Regression
@@ -30,7 +30,7 @@ from tuq.sweeps.store import stored_scores
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings(CommonSettings):
+class Settings(DataSettings):
     """What ``tuq uci`` runs."""
 
     out: str | Path = "results/uci"
@@ -51,7 +51,8 @@ def run(settings: Settings) -> list[str]:
 
 def score_splits(settings: Settings, splits: Splits) -> pd.DataFrame:
     """One row per model and split: the test NLL and RMSE, and the NLL without test rows that repeat a training row."""
-    key, models = jax.random.key(settings.seed), settings.built_models(splits.dataset.task)
+    x, y, first = splits.dataset.x, splits.dataset.y, splits.train[0]
+    key, models = jax.random.key(settings.seed), settings.built_models(splits.dataset.task, x[first], y[first])
 
     def score(key: PRNGKeyArray, x: Array, y: Array, split: tuple[Array, ...]) -> dict[str, dict[str, Array]]:
         number, train, test, fresh = split
@@ -65,7 +66,6 @@ def score_splits(settings: Settings, splits: Splits) -> pd.DataFrame:
             for name, prediction in predictions.items()
         }
 
-    x, y = splits.dataset.x, splits.dataset.y
     _, kinds = np.unique(np.column_stack([x, y]), axis=0, return_inverse=True)
     fresh = np.array(
         [~np.isin(kinds[test], kinds[train]) for train, test in zip(splits.train, splits.test, strict=True)]

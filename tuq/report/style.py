@@ -1,12 +1,17 @@
 """The look that all of the reports' figures share, and the words for models and numbers."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
 
 from tuq.models.registry import MODELS
 
@@ -37,6 +42,28 @@ def panels(rows: int, columns: int, size: tuple[float, float], **sharing: Any) -
     """A figure, and its two-dimensional array of axes of ``size`` inches each."""
     figure = Figure(figsize=(size[0] * columns + 0.6, size[1] * rows + 0.5), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def logarithmic(axis: Axes, which: str = "y") -> None:
+    """Give these axes a logarithmic scale with plain numbers, if anything positive is drawn."""
+    if not any(np.any(np.asarray(line.get_ydata()) > 0) for line in axis.lines):
+        return
+    for name in which:
+        own, set_scale = (axis.xaxis, axis.set_xscale) if name == "x" else (axis.yaxis, axis.set_yscale)
+        set_scale("log", nonpositive="mask")
+        own.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+        own.set_minor_formatter(FuncFormatter(functools.partial(_between_powers, own)))
+
+
+def _between_powers(axis: Axis, value: float, _: int) -> str:
+    """Label more of the ticks between powers of ten, the fewer of those are in view."""
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    return number(value) if f"{value:e}"[0] in ("23456789" if decades < 0.7 else "3" if decades < 2.2 else "") else ""
+
+
+def shades(count: int) -> list[Any]:
+    """Colours for ``count`` ordered levels."""
+    return list(matplotlib.colormaps["viridis"](np.linspace(0.05, 0.8, count)))
 
 
 def label(model: str) -> str:

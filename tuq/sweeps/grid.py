@@ -8,11 +8,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import entr
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from tuq.core.checks import require, require_count
 from tuq.core.pytrees import assign
-from tuq.datasets.problem import Problem
+from tuq.datasets.problem import Problem, Truth
 from tuq.models.inputs import FEWEST_ROWS
 from tuq.models.tasks import Classification
 
@@ -92,6 +93,22 @@ def add_noise(key: PRNGKeyArray, problem: Problem, y: Array, cell: Cell) -> Arra
         labels = jax.random.randint(label_key, y.shape, 0, problem.task.num_classes, y.dtype)
         return jnp.where(jax.random.uniform(choice_key, y.shape) < cell.noise, labels, y)
     return y + cell.noise * problem.y.std(0, keepdims=True) * (cell.noise_mean + jax.random.normal(key, y.shape))
+
+
+def noisy_truth(problem: Problem, truth: Truth, cell: Cell) -> Truth:
+    """The truth of rows that have been through ``add_noise``."""
+    if isinstance(problem.task, Classification):
+        chances = (1 - cell.noise) * truth.mean + cell.noise / problem.task.num_classes
+        return Truth(chances, entr(chances).sum(-1))
+    deviation = cell.noise * problem.y.std(0, keepdims=True)
+    return Truth(truth.mean + deviation * cell.noise_mean, truth.aleatoric + deviation**2)
+
+
+def added_noise(problem: Problem, cell: Cell) -> Array:
+    """The true AU if the data had no noise of its own. So no data's is less."""
+    y, task = problem.y[:1], problem.task
+    certain = jax.nn.one_hot(y, task.num_classes) if isinstance(task, Classification) else y
+    return noisy_truth(problem, Truth(certain, 0), cell).aleatoric.mean()
 
 
 def keep_rows(key: PRNGKeyArray, rows: int, count: Array) -> Bool[Array, " rows"]:

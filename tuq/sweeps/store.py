@@ -12,6 +12,7 @@ same sweep finds its finished blocks again, and any other sweep gets a folder of
 import contextlib
 import dataclasses
 import hashlib
+import io
 import json
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,7 @@ from jax.extend.core import Literal
 
 from tuq.core.files import atomic, json_bytes, remove_drafts, require_format, write_all
 from tuq.core.platform import environment
+from tuq.saving.archive import DAMAGE
 from tuq.sweeps.runner import Runner
 
 FORMAT_VERSION = 2
@@ -71,9 +73,9 @@ class Store:
         if jax.process_index() > 0:
             return store
         remove_drafts(store.folder / "*")
+        if points and not (store.folder / "points.npz").exists():
+            _save(store.folder / "points.npz", points)
         if not (store.folder / "record.json").exists():
-            if points:
-                _save(store.folder / "points.npz", points)
             write_all(store.folder, {"record.json": json_bytes(store.record)})
         return Store.open(store.folder, experiment)
 
@@ -87,7 +89,8 @@ class Store:
         except (FileNotFoundError, TypeError, ValueError):
             raise ValueError(f"{folder} holds no sweep: {path.name} is missing or damaged") from None
         require_format(path, record.get("format_version"), FORMAT_VERSION)
-        if "id" not in record or record.get("experiment", "dependency") != experiment:  # Format 1 knew no other.
+        stored_by = record.get("experiment", "dependency")  # Format 1 knew no other.
+        if not {"id", "settings"} <= record.keys() or stored_by != experiment:
             raise ValueError(f"{folder} holds no sweep: {path.name} is not from tuq {experiment}")
         own_folder = folder / "sweeps" / Path(str(record["id"])).name
         return Store(folder, record) if own else Store.open(own_folder, experiment)
@@ -132,10 +135,14 @@ class Store:
         return self.record.get("cells") or len(settings["noise"]) * len(settings["removed"]) * settings["seeds"]
 
     def _blocks(self) -> list[Arrays]:
-        blocks = [_load(path) for path in sorted(self.folder.glob("cells-*.npz"))]
+        blocks = {path: _load(path) for path in sorted(self.folder.glob("cells-*.npz"))}
+        names = {"cells", "example_cells"}.union(*blocks.values())
+        for path, block in blocks.items():
+            if block.keys() != names:
+                raise _damaged(path)
         if self.record["format_version"] == 1:
-            return [_migrated(block, self.record["settings"]["models"]) for block in blocks]
-        return blocks
+            return [_migrated(block, self.record["settings"]["models"]) for block in blocks.values()]
+        return list(blocks.values())
 
     def _missing(self, blocks: list[Arrays]) -> np.ndarray:
         return np.setdiff1d(np.arange(self.size), [cell for block in blocks for cell in block["cells"]])
@@ -178,11 +185,16 @@ def _save(path: Path, arrays: Arrays) -> None:
 
 
 def _load(path: Path) -> Arrays:
-    try:
-        with np.load(path) as arrays:
-            return dict(arrays)
-    except (zipfile.BadZipFile, EOFError, ValueError):
-        raise ValueError(f"{path} is damaged: delete it and run the same command again") from None
+    content = io.BytesIO(path.read_bytes())
+    with contextlib.suppress(*DAMAGE, OSError, RuntimeError, ValueError):
+        if zipfile.ZipFile(content).testzip() is None:  # NumPy parses an array's header before its checksum is known.
+            content.seek(0)
+            return dict(np.load(content))
+    raise _damaged(path)
+
+
+def _damaged(path: Path) -> ValueError:
+    return ValueError(f"{path} is damaged: delete it and run the same command again")
 
 
 def _differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:

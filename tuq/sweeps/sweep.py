@@ -15,7 +15,8 @@ from tuq.measures.decomposition import decompose
 from tuq.models.contnn import ContNN, predict_with_each
 from tuq.models.model import NetworkModel
 from tuq.models.tasks import Classification
-from tuq.sweeps.grid import Cell, Grid, add_noise, keep_rows
+from tuq.sweeps.distance import true_parts
+from tuq.sweeps.grid import Cell, Grid, add_noise, added_noise, keep_rows, noisy_truth
 from tuq.sweeps.runner import Runner
 from tuq.sweeps.store import Outcome
 
@@ -27,7 +28,8 @@ class Scores(NamedTuple):
     """Means over the test rows. All are NaN in a cell that ``diverged``.
 
     ``error`` is the share of wrong classes, or the root mean square error. It and ``nll`` use the test targets as
-    they are; the ``noisy_`` pair uses them with the cell's level of noise added.
+    they are; the ``noisy_`` pair uses them with the cell's level of noise added. ``added_noise`` is the AU that
+    this noise alone causes. The ``true_`` pair is what AU and EU should equal, and None unless the truth is known.
 
     A new score is a field here and an entry in ``_evaluate``; the store and the tables find it by its name. Its
     default is None, which is what it is in sweeps that were stored without it.
@@ -41,6 +43,9 @@ class Scores(NamedTuple):
     noisy_error: Array
     noisy_nll: Array
     diverged: Array
+    added_noise: Array | None = None
+    true_aleatoric: Array | None = None
+    true_epistemic: Array | None = None
 
 
 class Example(NamedTuple):
@@ -58,6 +63,7 @@ def sweep(
 
     The scores are the mean ``aleatoric``, ``epistemic`` and ``total`` uncertainty of the test rows, their ``error`` and
     ``nll``, the same with the cell's noise as ``noisy_error`` and ``noisy_nll``, and whether the cell ``diverged``.
+    ``added_noise`` is the AU of that noise alone. A problem's truth adds ``true_aleatoric`` and ``true_epistemic``.
 
     Cells are spread over all of JAX's devices, and vmapped in blocks of up to ``block`` per device. By default an
     accelerator takes as many as fit, and each CPU core takes them in turn.
@@ -109,17 +115,23 @@ def run_cell(key: PRNGKeyArray, models: Mapping[str, Any], problem: Problem, cel
     """Fit and score every model. The result depends on the key and the cell alone, not on the rest of the grid."""
     model_key, y, mask, noisy_test = disturb(key, problem, cell)
     predictions = predict_with_each(model_key, models, problem.x, y, mask, problem.x_test)
-    both = {name: _evaluate(prediction, problem, noisy_test) for name, prediction in predictions.items()}
+    both = {name: _evaluate(prediction, problem, cell, noisy_test) for name, prediction in predictions.items()}
     return Outcome({name: own for name, (own, _) in both.items()}, {name: own for name, (_, own) in both.items()})
 
 
-def _evaluate(prediction: Any, problem: Problem, noisy_test: Array) -> tuple[Scores, Example]:
-    shape = (len(problem.y_test), problem.task.num_classes) if isinstance(problem.task, Classification) else None
-    prediction, classifying = as_model_prediction(prediction, shape), shape is not None
-    point = jnp.argmax(prediction.mean, -1) if classifying else prediction.mean
-    if point.shape != problem.y_test.shape:
-        raise ValueError(f"a prediction's mean of shape {prediction.mean.shape} does not suit {problem.task}")
+def for_test_rows(prediction: Any, problem: Problem) -> Any:
+    """What a model predicted for the test rows, as a prediction. Raises unless it suits the task."""
+    task, shape = problem.task, problem.y_test.shape
+    classes = (*shape, task.num_classes) if isinstance(task, Classification) else None
+    prediction = as_model_prediction(prediction, classes)
+    if prediction.mean.shape != (classes or shape):
+        raise ValueError(f"a prediction's mean of shape {prediction.mean.shape} does not suit {task}")
+    return prediction
 
+
+def _evaluate(prediction: Any, problem: Problem, cell: Cell, noisy_test: Array) -> tuple[Scores, Example]:
+    prediction, classifying = for_test_rows(prediction, problem), isinstance(problem.task, Classification)
+    point = jnp.argmax(prediction.mean, -1) if classifying else prediction.mean
     parts = decompose(prediction)
     scores = {"aleatoric": jnp.mean(parts.aleatoric), "epistemic": jnp.mean(parts.epistemic)}
     scores["total"] = jnp.mean(parts.total)
@@ -128,5 +140,9 @@ def _evaluate(prediction: Any, problem: Problem, noisy_test: Array) -> tuple[Sco
         scores[f"{prefix}nll"] = -jnp.mean(prediction.log_prob(y))
     size = jnp.sqrt(problem.y.var(0).mean() + noisy_test.var(0).mean()) + 1e-3 * jnp.abs(problem.y).max()
     sound = jnp.isfinite(jnp.stack([*scores.values()])).all() & ((size == 0) | (scores["error"] <= _BLOWN_UP * size))
-    rows = (jnp.broadcast_to(part, point.shape)[:EXAMPLE_ROWS] for part in (point, parts.aleatoric, parts.epistemic))
-    return Scores(**{name: nan_unless(sound, own) for name, own in scores.items()}, diverged=~sound), Example(*rows)
+    rows = [jnp.broadcast_to(part, point.shape) for part in (point, parts.aleatoric, parts.epistemic)]
+    scores["added_noise"] = added_noise(problem, cell)
+    if problem.truth is not None:
+        scores |= true_parts(noisy_truth(problem, problem.truth, cell), prediction.mean)
+    means = {name: nan_unless(sound, own.mean()) for name, own in scores.items()}
+    return Scores(**means, diverged=~sound), Example(*(part[:EXAMPLE_ROWS] for part in rows))

@@ -1,4 +1,4 @@
-"""Show how each model's AU and EU respond to added noise and to removed rows.
+"""Show how each model's AU and EU respond to added noise and to removed rows, beside what they should equal.
 
 examples:
   tuq dependency table.csv --target price --out results
@@ -15,13 +15,13 @@ import jax
 import numpy as np
 
 from tuq.datasets.dataset import Dataset
-from tuq.datasets.problem import Problem
-from tuq.experiments._settings import CommonSettings, Noise, Removed
+from tuq.experiments._settings import DataSettings, Noise, Removed
 from tuq.experiments.dependency.report import report_of
 from tuq.experiments.dependency.results import REFERENCE, Results, corners
 from tuq.models.linear import bayesian_linear
 from tuq.models.tasks import Regression
 from tuq.report.style import styled
+from tuq.sweeps.distance import ALL_NOISE, FORMULA
 from tuq.sweeps.grid import Grid
 from tuq.sweeps.runner import Runner
 from tuq.sweeps.store import Store
@@ -33,7 +33,7 @@ _SHOWN_TRAINING_ROWS = 400
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings(CommonSettings):
+class Settings(DataSettings):
     """What ``tuq dependency`` runs."""
 
     out: str | Path = "results/dependency"
@@ -83,12 +83,13 @@ def publish(store: Store, out: Path) -> list[str]:
 
 def stored_sweep(dataset: Dataset, settings: Settings) -> Store:
     """Run the cells that ``settings.out`` does not yet hold."""
-    models, grid, seed = settings.built_models(dataset.task), settings.grid, settings.seed
-    if REFERENCE in models:
-        raise ValueError(f"the name {REFERENCE!r} belongs to the exact reference: give the model another")
-    if isinstance(dataset.task, Regression) and np.ndim(dataset.y) == 1:
+    grid, seed = settings.grid, settings.seed
+    problem = dataset.split(seed)
+    models = settings.built_models(dataset.task, problem.x, problem.y)
+    if taken := {REFERENCE, FORMULA, ALL_NOISE} & set(models):
+        raise ValueError(f"the name {taken.pop()!r} belongs to the reference or a control: give the model another")
+    if models and isinstance(dataset.task, Regression) and np.ndim(dataset.y) == 1:
         models = {**models, REFERENCE: bayesian_linear(dataset.basis)}
-    problem = Problem.split(dataset.task, dataset.x, dataset.y, seed)
     if isinstance(dataset.task, Regression) and not np.ptp(np.asarray(problem.y), axis=0).any():
         raise ValueError("the target is constant in the training rows, and noise is added as a share of its deviation")
     runner = grid_runner(jax.random.key(seed), models, problem, grid, settings.block)

@@ -5,15 +5,62 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from tuq.experiments.dependency.results import REFERENCE, Results, corners
-from tuq.report.style import ALEATORIC, EPISTEMIC, colour, label, number, panels
+from tuq.report.style import ALEATORIC, EPISTEMIC, colour, label, logarithmic, number, panels, shades
 from tuq.sweeps.dependence import seed_margin, seed_mean
 from tuq.sweeps.sweep import Example
 
 _PARTS = {"aleatoric": "AU", "epistemic": "EU"}
+_TRUTH: Any = {"linestyle": (0, (3, 1.5)), "linewidth": 1.2}
 _REMOVED = "Rows removed (%)"
+
+
+def beside_truth(results: Results) -> Figure:
+    """Each model's estimates over the number of rows, at up to three levels of noise, beside what they should equal.
+
+    Those are true AU and EU. Where the truth is not known, AU has its range, and the total has the test loss.
+    """
+    noise, kept, known = results.grid.noise, results.kept, results.knows_truth
+    levels = np.unique(np.linspace(0, len(noise) - 1, 3).round().astype(int))
+    inks, symbols = shades(len(levels)), ("AU", "EU" if known else "AU + EU")
+    figure, axes = panels(2, len(results.scores), (2.3, 2.3), sharex=True, sharey="row")
+    for column, (name, own) in zip(axes.T, results.scores.items(), strict=True):
+        estimates = own.aleatoric, own.epistemic if known else own.total
+        truths = own.true_aleatoric, own.true_epistemic if known else results.test_loss(name)
+        for axis, symbol, estimate, truth in zip(column, symbols, estimates, truths, strict=True):
+            for level, ink in zip(levels, inks, strict=True):
+                axis.plot(kept, _drawn(results, seed_mean(estimate[level])), "o-", color=ink, markersize=3)
+                if truth is not None:
+                    axis.plot(kept, _drawn(results, seed_mean(truth[level])), **_TRUTH, color=ink)
+            axis.set_title(f"{label(name)}: {symbol}")
+    for row, symbol in zip(axes, symbols, strict=True):
+        logarithmic(row[0])
+        root = f"√({symbol})" if " " in symbol else f"√{symbol}"
+        row[0].set_ylabel(f"{root} (units of the target)" if results.is_regression else f"{symbol} (nats)")
+    if not known:
+        _noise_ranges(axes[0], _drawn(results, results.noise_range[:, levels]), inks)
+    axes[0, 0].set_xscale("log")
+    axes[0, 0].set_xticks(kept, [f"{rows:,}" for rows in kept])
+    axes[0, 0].set_xticks([], minor=True)
+    figure.supxlabel("Training rows")
+    what = "noise added" if results.is_regression else "of labels redrawn"
+    keys: dict[str, Any] = {"estimate": Line2D([], [], color="black", marker="o", markersize=3)}
+    keys["truth" if known else "test loss"] = Line2D([], [], color="black", **_TRUTH)
+    keys |= {f"{100 * noise[level]:.4g}% {what}": Patch(color=ink) for level, ink in zip(levels, inks, strict=True)}
+    figure.legend(keys.values(), keys, loc="outside upper center", ncols=5 if len(results.scores) > 2 else 2)
+    return figure
+
+
+def _noise_ranges(row: Any, ranges: np.ndarray, inks: list[Any]) -> None:
+    """A band for each level's range, which may start at 0 and so below a logarithmic axis."""
+    ends = np.array([*row[0].get_ylim(), *ranges[ranges > 0] / 1.1, *ranges[ranges > 0] * 1.1])
+    row[0].set_ylim(ends.min(), ends.max())
+    for axis in row:
+        for (least, most), ink in zip(ranges.T, inks, strict=True):
+            axis.axhspan(max(least, ends.min()), most, color=ink, alpha=0.15, linewidth=0)
 
 
 def heat_maps(results: Results) -> Figure:
@@ -53,12 +100,9 @@ def response_curves(results: Results) -> Figure:
                 band = _drawn(results, np.maximum([mean - margin, mean + margin], mean / 10))
                 axis.fill_between(x, *band, color=line["color"], alpha=0.15, linewidth=0)
         row[0].set_ylabel(_axis_label(results, part))
-    _logarithmic(axes[1, 0])
-    titles = [
-        ["AU should follow noise", "AU should not follow removal"],
-        ["EU against noise", "EU should follow removal"],
-    ]
-    for axis, title in zip(axes.flat, np.ravel(titles), strict=True):
+    logarithmic(axes[1, 0])
+    titles = [f"{part} against {knob}" for part in _PARTS.values() for knob in ("noise", "removal")]
+    for axis, title in zip(axes.flat, titles, strict=True):
         axis.set_title(title, loc="left")
     for axis, x, levels, name in zip(
         axes[1], places, (grid.noise, grid.removed), (_noise_label(results), _REMOVED), strict=True
@@ -119,15 +163,6 @@ def _class_scatter(axis: Axes, example: Example, results: Results, corner: int) 
     for rows, marker, ink, name in ((right, ".", ALEATORIC, "right class"), (~right, "x", EPISTEMIC, "wrong class")):
         axis.plot(example.aleatoric[rows], example.epistemic[rows], marker, color=ink, markersize=3, label=name)
     return "AU (nats)", "EU (nats)"
-
-
-def _logarithmic(axis: Axes) -> None:
-    """Models' EUs differ by orders of magnitude, and ratios are what matter."""
-    if any(np.any(np.asarray(line.get_ydata()) > 0) for line in axis.lines):
-        axis.set_yscale("log", nonpositive="mask")
-        axis.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        axis.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
-        axis.yaxis.set_minor_formatter(NullFormatter())
 
 
 def _first_target(values: Any) -> np.ndarray:

@@ -11,9 +11,9 @@ examples:
 import dataclasses
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +21,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
+from tuq.datasets.dataset import Dataset
 from tuq.datasets.problem import Problem
 from tuq.datasets.source import Source, Splits
 from tuq.experiments._neighbours import in_standard_units, nearest
-from tuq.experiments._settings import CommonSettings, Noise, Removed
+from tuq.experiments._settings import DataSettings, Noise, Removed
 from tuq.experiments.total.baselines import baseline_networks
 from tuq.experiments.total.candidates import Targets, score_totals
 from tuq.experiments.total.report import total_report
@@ -33,7 +34,7 @@ from tuq.measures.conformal import needed, split_rows
 from tuq.measures.held_out import held_out_rows
 from tuq.measures.weights import Weights
 from tuq.models.contnn import predict_with_each
-from tuq.models.registry import CLASSIFIERS, build
+from tuq.models.registry import CLASSIFIERS
 from tuq.models.tasks import Regression
 from tuq.report.style import listed, styled
 from tuq.sweeps.grid import Cell, Grid, add_noise, keep_rows
@@ -48,7 +49,7 @@ _EMBEDDED_SPLITS = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings(CommonSettings):
+class Settings(DataSettings):
     """What ``tuq total`` runs."""
 
     out: str | Path = "results/total"
@@ -67,56 +68,66 @@ class Settings(CommonSettings):
 
 def run(settings: Settings) -> list[str]:
     """Compare the totals on each data set, publish the report, and return its findings."""
-    grid, count = (
-        settings.grid,
-        _EMBEDDED_SPLITS if settings.splits is None and not settings.data.table else settings.splits,
-    )
-    suite = settings.data.suite(count, settings.seed)
-    for splits in suite:  # Refuse any set before the first is fitted.
-        _plan(settings, splits)
-    work = [(models, splits) for splits in suite if (models := _models(settings, splits))]
-    if not work:
+    count = _EMBEDDED_SPLITS if settings.splits is None and not settings.data.table else settings.splits
+    grid, suite = settings.grid, settings.data.suite(count, settings.seed)
+    plans = [Plan.of(settings, splits) for splits in suite]  # Refuse any set before the first is fitted.
+    frames = [frame for plan in plans for frame in _compared(settings, plan)]
+    if not frames:
         raise ValueError(f"{listed(list(CLASSIFIERS))} are for classification only: give --models another")
-    results = pd.concat(compare_totals(settings, models, splits) for models, splits in work)
-    used = {"datasets": [own.dataset.name for _, own in work], "splits": [len(own.test) for _, own in work]}
+    results = pd.concat(frames)
+    counts = results.groupby("dataset", sort=False)["split"].nunique()
+    used = {"datasets": counts.index.tolist(), "splits": counts.tolist()}
     levels = {"noise": list(grid.noise), "removed": list(grid.removed)}
     chosen = {"models": list(settings.models), "coverage": settings.coverage, "seed": settings.seed}
     with styled():
         return total_report(results, used | levels | chosen).publish(Path(settings.out))
 
 
-def _models(settings: Settings, splits: Splits) -> dict[str, Any]:
-    """The models that suit the task, followed in regression by the published methods' networks."""
-    task = splits.dataset.task
-    if not isinstance(task, Regression):
-        return settings.built_models(task)
-    names = [name for name in settings.models if name not in CLASSIFIERS]
-    models = dict(settings.models) if isinstance(settings.models, Mapping) else build(names, task)
-    return models and models | baseline_networks(settings.coverage)
+class Plan(NamedTuple):
+    """For each split, the rows that ``fit``, those ``held`` out to calibrate and those that ``test``."""
+
+    dataset: Dataset
+    fit: np.ndarray
+    held: np.ndarray
+    test: np.ndarray
+    levels: Cell
+
+    @staticmethod
+    def of(settings: Settings, splits: Splits) -> "Plan":
+        """A fifth of the training rows calibrate, unless ``coverage`` needs more. Raises if they are too few."""
+        data, rows, coverage = splits.dataset, splits.train.shape[1], settings.coverage
+        count = max(round(_HELD_SHARE * rows), needed(proper_share(coverage, "coverage"))[1], _FEWEST_HELD)
+        if 2 * count > rows:
+            raise ValueError(
+                f"too few rows: coverage {coverage:g} needs {2 * count} training rows, half of them to calibrate, "
+                f"and {data.name} has {rows}"
+            )
+        held, fit = np.split(splits.train, [count], 1)
+        fitting = Problem(data.task, data.x[fit[0]], data.y[fit[0]], data.x[:1], data.y[:1])
+        return Plan(data, fit, held, splits.test, settings.grid.cells(fitting))
 
 
-def _plan(settings: Settings, splits: Splits) -> tuple[int, Cell]:
-    """How many training rows calibrate, a fifth unless ``coverage`` needs more, and the levels. Raises for too few."""
-    data, rows, coverage = splits.dataset, splits.train.shape[1], settings.coverage
-    held = max(round(_HELD_SHARE * rows), needed(proper_share(coverage, "coverage"))[1], _FEWEST_HELD)
-    if 2 * held > rows:
-        raise ValueError(
-            f"too few rows: coverage {coverage:g} needs {2 * held} training rows, half of them to calibrate, "
-            f"and {data.name} has {rows}"
-        )
-    fitting = Problem(data.task, data.x[: rows - held], data.y[: rows - held], data.x[:1], data.y[:1])
-    return held, settings.grid.cells(fitting)
+def _compared(settings: Settings, plan: Plan) -> Iterator[pd.DataFrame]:
+    """The results of the models that suit the task, and in regression of the published methods' networks."""
+    data, numbers = plan.dataset, np.arange(len(plan.fit))
+    is_regression = isinstance(data.task, Regression)
+    # One split's fitting rows are another's test rows, so a model that is built from the rows takes a program for each.
+    for together in numbers[:, None] if settings.built_from_rows and not is_regression else [numbers]:
+        rows = plan.fit[together[0]]
+        if models := settings.built_models(data.task, data.x[rows], data.y[rows], skip_unsuited=True):
+            models |= baseline_networks(settings.coverage) if is_regression else {}
+            yield compare_totals(settings, models, plan, together)
 
 
-def compare_totals(settings: Settings, models: Mapping[str, Any], splits: Splits) -> pd.DataFrame:
-    """One row per model, total, level and split. Every method gets the same rows to fit and to calibrate.
+def compare_totals(settings: Settings, models: Mapping[str, Any], plan: Plan, numbers: np.ndarray) -> pd.DataFrame:
+    """One row per model, total, level and split of these ``numbers``. All get the same rows to fit and to calibrate.
 
     Noise goes on all targets, so that calibration rows and test rows stay exchangeable. Only fitting rows are removed.
     """
-    data, grid, (held, levels) = splits.dataset, settings.grid, _plan(settings, splits)
-    log.info("%s: %d splits", data.name, len(splits.test))
+    data, grid, held, levels = plan.dataset, settings.grid, plan.held.shape[1], plan.levels
+    log.info("%s: %d splits", data.name, len(numbers))
     problem = Problem(data.task, data.x, data.y, data.x[:1], data.y[:1])
-    fit, new = splits.train[:, held:], np.concatenate([splits.train[:, :held], splits.test], 1)
+    fit, new = plan.fit[numbers], np.concatenate([plan.held, plan.test], 1)[numbers]
 
     def score(key: PRNGKeyArray, problem: Problem, split: tuple[Array, Array, Array]) -> Any:
         number, fit, new = split
@@ -137,7 +148,6 @@ def compare_totals(settings: Settings, models: Mapping[str, Any], splits: Splits
             lambda own: score_totals(own[0], sensitivity, Targets(held, settings.coverage, *own[1:])), fits
         )
 
-    numbers = np.arange(len(fit))
     runner = Runner(score, (jax.random.key(settings.seed), problem), (numbers, fit, new))
     scores = stored_scores(runner, Path(settings.out), "total", data=data.name, models=list(models))
     cells = pd.DataFrame(itertools.product(numbers, grid.noise, grid.removed), columns=["split", "noise", "removed"])
