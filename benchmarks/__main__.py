@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-TOPICS = ("training", "models", "entropy", "random_sets", "propagation", "pboxes", "features", "commands", "robustness", "truth")
+TOPICS = (
+    "training",
+    "models",
+    "entropy",
+    "random_sets",
+    "propagation",
+    "pboxes",
+    "features",
+    "commands",
+    "robustness",
+    "truth",
+)
 
 if unknown := set(sys.argv[1:]) - set(TOPICS):
     sys.exit(f"no benchmark is called {unknown.pop()}; there are {', '.join(TOPICS)}")

@@ -40,7 +40,13 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
-def copied(finished, tmp_path):
+def undrawn(monkeypatch):
+    """Rendering the figures is most of a report's time."""
+    monkeypatch.setattr("tuq.report.page._saved", lambda *_: b"")
+
+
+@pytest.fixture
+def copied(finished, tmp_path, undrawn):
     return shutil.copytree(finished[0], tmp_path, dirs_exist_ok=True)
 
 
@@ -74,7 +80,7 @@ def test_without_the_truth_au_is_held_to_the_added_noise_and_the_total_to_the_te
         assert (found.aleatoric_factor, found.noise_found) == pytest.approx((3, times), rel=0.2)
 
 
-def test_with_the_truth_the_report_leads_with_the_distance_from_it(tmp_path):
+def test_with_the_truth_the_report_leads_with_the_distance_from_it(tmp_path, undrawn):
     def biased(bias):
         fit, predict = own_model()
         return fit, lambda state, x: predict((state[0], 0.04), x + bias / 2)
@@ -138,7 +144,8 @@ def test_a_full_disk_is_named_and_leaves_earlier_results_whole(copied, monkeypat
     assert contents(copied) == before
 
 
-def test_a_report_is_redrawn_without_training(copied, capsys):
+def test_a_report_is_redrawn_without_training(finished, tmp_path, capsys):
+    copied = shutil.copytree(finished[0], tmp_path, dirs_exist_ok=True)
     page = (copied / "report.html").read_bytes()
     (copied / "report.html").unlink()
     assert main(["redraw", str(copied)]) == 0
@@ -148,7 +155,7 @@ def test_a_report_is_redrawn_without_training(copied, capsys):
     assert "upgrade tuq" in capsys.readouterr().err
 
 
-def test_a_sweep_stored_in_format_1_opens(tmp_path):
+def test_a_sweep_stored_in_format_1_opens(tmp_path, undrawn):
     """The folder is what tuq 0.1 stored for ``own_model`` on ``GRID``, with its tables. It never changes."""
     stored = Path(__file__).parent / "sweep-1"
     shutil.copytree(stored, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.csv"))

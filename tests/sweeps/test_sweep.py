@@ -148,6 +148,7 @@ def test_a_bad_grid_is_named(settings, message):
         tuq.sweep(KEY, {"exact": tuq.bayesian_linear()}, LINE, tuq.Grid(**settings))
 
 
-def test_a_fit_without_a_mask_is_named():
+@pytest.mark.parametrize("fit", [lambda key, x, y: 0.0, lambda key, x, y, init=None: 0.0])
+def test_a_fit_without_a_mask_is_named(fit):
     with pytest.raises(ValueError, match=r"fit must take \(key, x, y, mask\)"):
-        tuq.sweep(KEY, {"own": (lambda key, x, y: 0.0, constant_predict)}, LINE, GRID)
+        tuq.sweep(KEY, {"own": (fit, constant_predict)}, LINE, GRID)

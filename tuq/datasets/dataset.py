@@ -17,6 +17,7 @@ from tuq.data.tables import Table
 from tuq.data.target import Units
 from tuq.datasets.problem import Problem
 from tuq.datasets.truths import TRUTHS
+from tuq.models.repeats import hold_out
 from tuq.models.tasks import Classification, Regression, Task
 from tuq.saving.archive import DAMAGE
 
@@ -31,6 +32,7 @@ class Dataset:
         notes: What was inferred or done in reading it.
         basis: The features on which the exact linear reference regresses.
         truth: If it is known, a pair of each row's true mean or class probabilities, and its true AU.
+        groups: An entry for each row, such as its patient. Equal ones stay on one side of every split.
     """
 
     name: str
@@ -41,10 +43,11 @@ class Dataset:
     notes: Sequence[str] = ()
     basis: Callable[[Array], Array] = jnp.asarray
     truth: tuple[np.ndarray, np.ndarray] | None = None
+    groups: np.ndarray | None = None
 
     def split(self, seed: int) -> Problem:
         """Its training and test rows, as ``Problem.split`` chooses them."""
-        return Problem.split(self.task, self.x, self.y, seed, truth=self.truth)
+        return Problem.split(self.task, self.x, self.y, seed, truth=self.truth, groups=self.groups)
 
 
 def from_table(name: str, table: Table, encoding: Encoding) -> Dataset:
@@ -53,7 +56,14 @@ def from_table(name: str, table: Table, encoding: Encoding) -> Dataset:
     if not encoding.classes and (shift := Units.of(y, dates=False).shift):
         y, target = y - shift, f"{target} {'−' if shift > 0 else '+'} {abs(shift):.15g}"
         notes.append(f"fitted the target as {target}, which changes no uncertainty and no error")
-    return Dataset(name, target, task_of(encoding), x, y, notes)
+    if copies := len(y) - len(originals(x, y)):
+        notes.append(f"{copies:,} of the rows are exact copies of others, and random splits leave them out")
+    return Dataset(name, target, task_of(encoding), x, y, notes, groups=encoding.groups(table))
+
+
+def originals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The indices of the rows that are no copies of earlier ones, in any order."""
+    return hold_out(np.random.default_rng(0), x, y, lambda _: 0)[0]
 
 
 def idx_images(folder: Path, part: str) -> Dataset:

@@ -11,6 +11,7 @@ from tuq.core.checks import require
 from tuq.core.pytrees import assign, pytree, static
 from tuq.measures.mixtures import is_label
 from tuq.models import inputs
+from tuq.models.repeats import hold_out
 from tuq.models.tasks import Classification, Task
 
 MOST_TEST_ROWS = 2000
@@ -27,7 +28,8 @@ class Truth(NamedTuple):
 class Problem:
     """What a sweep works on. Training rows get noise and are removed; the test rows are the same in every cell.
 
-    ``truth`` is that of the test rows, if it is known: a pair of each row's true mean and true AU.
+    ``truth`` is that of the test rows, if it is known: a pair of each row's true mean and true AU. ``groups``
+    has an entry for each training row, and goes to the models that take it.
     """
 
     task: Task = static()
@@ -36,8 +38,11 @@ class Problem:
     x_test: Array
     y_test: Array
     truth: Truth | None
+    groups: Array | None
 
-    def __init__(self, task: Task, x: Any, y: Any, x_test: Any, y_test: Any, *, truth: Any = None) -> None:
+    def __init__(
+        self, task: Task, x: Any, y: Any, x_test: Any, y_test: Any, *, truth: Any = None, groups: Any = None
+    ) -> None:
         x, y, mask, _ = inputs.checked_examples(task, x, y, None)
         x_test, y_test = inputs.numbers(x_test, "x_test"), inputs.numbers(y_test, "y_test")
         if (x_test.shape[1:], y_test.shape) != (x.shape[1:], x_test.shape[:1] + y.shape[1:]) or not y_test.size:
@@ -51,15 +56,20 @@ class Problem:
         x, x_test = inputs.measured_from(origin, x), inputs.measured_from(origin, x_test)
         assign(self, task=task, x=x, y=jnp.asarray(y, kind), x_test=x_test, y_test=jnp.asarray(y_test, kind))
         assign(self, truth=jax.tree.map(jnp.asarray, _checked_truth(task, y_test, truth)))
+        assign(self, groups=None if groups is None else jnp.asarray(inputs.group_codes(groups, len(y), mask)))
 
     @staticmethod
-    def split(task: Task, x: Any, y: Any, seed: int = 0, *, truth: Any = None) -> "Problem":
-        """Set aside a random fifth of the rows, up to 2,000, for testing."""
+    def split(task: Task, x: Any, y: Any, seed: int = 0, *, truth: Any = None, groups: Any = None) -> "Problem":
+        """Set aside a random fifth of the rows, up to 2,000, for testing. ``truth`` and ``groups`` are of all rows.
+
+        A row and its copies count once, and rows with the same entry in ``groups`` stay on one side.
+        """
+        inputs.require_aligned(x, groups=groups)
         x, y, _, _ = inputs.checked_examples(task, x, y, None)
-        order = np.random.default_rng(seed).permutation(len(x))
-        test, train = np.split(order, [np.clip(len(x) // 5, 1, MOST_TEST_ROWS)])
+        train, test = hold_out(np.random.default_rng(seed), x, y, lambda n: np.clip(n // 5, 1, MOST_TEST_ROWS), groups)
+        groups = None if groups is None else np.asarray(groups)[train]
         truth = jax.tree.map(lambda part: part[test], _checked_truth(task, y, truth))
-        return Problem(task, x[train], y[train], x[test], y[test], truth=truth)
+        return Problem(task, x[train], y[train], x[test], y[test], truth=truth, groups=groups)
 
 
 def _checked_truth(task: Task, y: Any, truth: Any) -> Truth | None:

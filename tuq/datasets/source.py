@@ -12,7 +12,8 @@ import numpy as np
 from tuq.core.checks import require_count
 from tuq.data.encoding import learn_encoding
 from tuq.data.tables import read_table
-from tuq.datasets.dataset import EMBEDDED, Dataset, from_table
+from tuq.datasets.dataset import EMBEDDED, Dataset, from_table, originals
+from tuq.models.repeats import hold_out
 from tuq.saving.archive import DAMAGE
 
 log = logging.getLogger(__name__)
@@ -34,28 +35,54 @@ class Splits:
 
     @staticmethod
     def of(dataset: Dataset, test: np.ndarray | None = None, count: int | None = None, seed: int = 0) -> "Splits":
-        """The first ``count`` of the splits whose test rows are ``test``, or random ones that each test a tenth."""
+        """The first ``count`` of the splits whose test rows are ``test``, or random ones that each test a tenth.
+
+        Random ones leave copies out, and keep groups whole.
+        """
         require_count(_SPLITS if count is None else count, "splits")
         rows, random = len(dataset.y), np.random.default_rng(seed)
-        if rows < _FEWEST_ROWS:
-            raise ValueError(f"too few rows: {dataset.name} has {rows}, and splitting it needs {_FEWEST_ROWS}")
-        standard = test is not None
+        if (counted := len(originals(dataset.x, dataset.y))) < _FEWEST_ROWS:
+            raise ValueError(f"too few rows: {dataset.name} has {counted}, and splitting it needs {_FEWEST_ROWS}")
         if test is None:
-            test = np.array([random.permutation(rows)[: round(rows / 10)] for _ in range(count or _SPLITS)])
+            everything = np.tile(np.arange(rows), (count or _SPLITS, 1))
+            return Splits(dataset, *divided(random, dataset, everything, round(counted / 10)), standard=False)
         is_table = test.ndim == 2 and test.dtype.kind in "iu" and 0 < test.shape[1] < rows - 1
         if not is_table or test.min() < 0 or test.max() >= rows or not np.diff(np.sort(test)).all():
             raise ValueError(f"the test rows of {dataset.name} must be (splits, rows) distinct indices below {rows}")
         test = test[:count]
-        return Splits(
-            dataset, np.array([random.permutation(np.setdiff1d(range(rows), own)) for own in test]), test, standard
-        )
+        train = np.array([random.permutation(np.setdiff1d(range(rows), own)) for own in test])
+        return Splits(dataset, train, test, standard=True)
+
+    def without_copies(self) -> "Splits":
+        """These splits, less the rows that are copies of others."""
+        kept = originals(self.dataset.x, self.dataset.y)
+        train, test = (_stacked([own[np.isin(own, kept)] for own in side]) for side in (self.train, self.test))
+        return dataclasses.replace(self, train=train, test=test)
+
+
+def divided(random: np.random.Generator, data: Dataset, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """``hold_out`` on each split's ``rows``: the rest, and about ``count`` that are held out."""
+
+    def sides(own: np.ndarray) -> list[np.ndarray]:
+        groups = None if data.groups is None else np.asarray(data.groups)[own]
+        return [own[side] for side in hold_out(random, data.x[own], data.y[own], lambda _: count, groups)]
+
+    rest, held = zip(*map(sides, rows), strict=True)
+    return _stacked(rest), _stacked([random.permutation(own) for own in held])
+
+
+def _stacked(sides: Sequence[np.ndarray]) -> np.ndarray:
+    """One side of every split, cut to the smallest, since one program runs them all."""
+    fewest = min(map(len, sides))
+    return np.array([own[:fewest] for own in sides])
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
     """A ``table`` or a folder of them, or else the ``embedded`` sets.
 
-    ``target``, ``task``, ``drop`` and ``keep`` are as in ``learn_encoding``, and ``reading`` as in ``read_table``.
+    ``target``, ``task``, ``drop``, ``keep`` and ``group`` are as in ``learn_encoding``, and ``reading`` as in
+    ``read_table``.
     """
 
     table: str | Path | None = None
@@ -64,6 +91,7 @@ class Source:
     task: str | None = None
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
+    group: str | None = None
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -102,8 +130,8 @@ class Source:
         return [EMBEDDED[name]() for name in self.embedded]
 
     def _refuse_columns(self, need: str) -> None:
-        if self.target or self.task or self.drop or self.keep:
-            raise ValueError(f"--target, --task, --drop and --keep need {need}")
+        if self.target or self.task or self.drop or self.keep or self.group:
+            raise ValueError(f"--target, --task, --drop, --keep and --group need {need}")
 
     def _read(self, path: Path, name: str) -> Dataset:
         table = read_table(path, **self.reading)
@@ -113,7 +141,8 @@ class Source:
         target, task = (last, "regression") if self.folder else (self.target, self.task)
         if target is None:
             raise ValueError(f"name the column to predict with --target; the last one is {last!r}")
-        encoding = learn_encoding(table, target, task=task, drop=self.drop, keep=self.keep)
-        for note in encoding.notes:
+        encoding = learn_encoding(table, target, task=task, drop=self.drop, keep=self.keep, group=self.group)
+        dataset = from_table(name, table, encoding)
+        for note in dataset.notes[len(table.notes) :]:
             log.info("%s%s", f"{path.name}: " if self.folder else "", note)
-        return from_table(name, table, encoding)
+        return dataset

@@ -120,7 +120,7 @@ def _score(
     standard = in_standard_units(problem.x, mask)
     distance, place = (part[:, 0] for part in nearest(standard(problem.x_test), standard(problem.x), mask, 1))
     found = {BASELINE: scores(distance, y[place])}
-    for name, own in predict_with_each(model_key, models, problem.x, y, mask, problem.x_test).items():
+    for name, own in predict_with_each(model_key, models, problem.x, y, mask, problem.x_test, problem.groups).items():
         prediction = for_test_rows(own, problem)
         found[name] = scores(decompose(prediction).epistemic, prediction.mean.argmax(-1))
         if provides(prediction, Imprecise):

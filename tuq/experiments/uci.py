@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
+from tuq.datasets.problem import Problem
 from tuq.datasets.source import Source, Splits
 from tuq.experiments._settings import DataSettings
 from tuq.measures import metrics
@@ -54,9 +55,12 @@ def score_splits(settings: Settings, splits: Splits) -> pd.DataFrame:
     x, y, first = splits.dataset.x, splits.dataset.y, splits.train[0]
     key, models = jax.random.key(settings.seed), settings.built_models(splits.dataset.task, x[first], y[first])
 
-    def score(key: PRNGKeyArray, x: Array, y: Array, split: tuple[Array, ...]) -> dict[str, dict[str, Array]]:
+    def score(
+        key: PRNGKeyArray, x: Array, y: Array, groups: Any, split: tuple[Array, ...]
+    ) -> dict[str, dict[str, Array]]:
         number, train, test, fresh = split
-        predictions = predict_with_each(jax.random.fold_in(key, number), models, x[train], y[train], None, x[test])
+        key, groups = jax.random.fold_in(key, number), None if groups is None else groups[train]
+        predictions = predict_with_each(key, models, x[train], y[train], None, x[test], groups)
         return {
             name: {
                 "nll": metrics.nll(prediction, y[test]),
@@ -71,7 +75,8 @@ def score_splits(settings: Settings, splits: Splits) -> pd.DataFrame:
         [~np.isin(kinds[test], kinds[train]) for train, test in zip(splits.train, splits.test, strict=True)]
     )
     numbers = np.arange(len(fresh))
-    runner = Runner(score, (key, jnp.asarray(x), jnp.asarray(y)), (numbers, splits.train, splits.test, fresh))
+    problem = Problem(splits.dataset.task, x, y, x[:1], y[:1], groups=splits.dataset.groups)
+    runner = Runner(score, (key, problem.x, problem.y, problem.groups), (numbers, splits.train, splits.test, fresh))
     scores = stored_scores(runner, Path(settings.out), "uci", data=splits.dataset.name, models=list(models))
     about = {"split": numbers, "repeated": 1 - fresh.mean(1)}
     return pd.concat(

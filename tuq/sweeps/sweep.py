@@ -114,7 +114,7 @@ def disturb(key: PRNGKeyArray, problem: Problem, cell: Cell) -> tuple[PRNGKeyArr
 def run_cell(key: PRNGKeyArray, models: Mapping[str, Any], problem: Problem, cell: Cell) -> Outcome:
     """Fit and score every model. The result depends on the key and the cell alone, not on the rest of the grid."""
     model_key, y, mask, noisy_test = disturb(key, problem, cell)
-    predictions = predict_with_each(model_key, models, problem.x, y, mask, problem.x_test)
+    predictions = predict_with_each(model_key, models, problem.x, y, mask, problem.x_test, problem.groups)
     both = {name: _evaluate(prediction, problem, cell, noisy_test) for name, prediction in predictions.items()}
     return Outcome({name: own for name, (own, _) in both.items()}, {name: own for name, (_, own) in both.items()})
 

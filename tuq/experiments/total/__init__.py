@@ -23,7 +23,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from tuq.datasets.dataset import Dataset
 from tuq.datasets.problem import Problem
-from tuq.datasets.source import Source, Splits
+from tuq.datasets.source import Source, Splits, divided
 from tuq.experiments._neighbours import in_standard_units, nearest
 from tuq.experiments._settings import DataSettings, Noise, Removed
 from tuq.experiments.total.baselines import baseline_networks
@@ -95,14 +95,20 @@ class Plan(NamedTuple):
     @staticmethod
     def of(settings: Settings, splits: Splits) -> "Plan":
         """A fifth of the training rows calibrate, unless ``coverage`` needs more. Raises if they are too few."""
+        splits = splits.without_copies() if splits.standard else splits
         data, rows, coverage = splits.dataset, splits.train.shape[1], settings.coverage
-        count = max(round(_HELD_SHARE * rows), needed(proper_share(coverage, "coverage"))[1], _FEWEST_HELD)
+        least = max(needed(proper_share(coverage, "coverage"))[1], _FEWEST_HELD)
+        count = max(round(_HELD_SHARE * rows), least)
         if 2 * count > rows:
             raise ValueError(
                 f"too few rows: coverage {coverage:g} needs {2 * count} training rows, half of them to calibrate, "
                 f"and {data.name} has {rows}"
             )
         held, fit = np.split(splits.train, [count], 1)
+        if data.groups is not None:
+            fit, held = divided(np.random.default_rng(settings.seed), data, splits.train, count)
+            if held.shape[1] < least:
+                raise ValueError(f"too few groups: calibrating needs {least} rows, and they give {held.shape[1]}")
         fitting = Problem(data.task, data.x[fit[0]], data.y[fit[0]], data.x[:1], data.y[:1])
         return Plan(data, fit, held, splits.test, settings.grid.cells(fitting))
 
@@ -126,16 +132,17 @@ def compare_totals(settings: Settings, models: Mapping[str, Any], plan: Plan, nu
     """
     data, grid, held, levels = plan.dataset, settings.grid, plan.held.shape[1], plan.levels
     log.info("%s: %d splits", data.name, len(numbers))
-    problem = Problem(data.task, data.x, data.y, data.x[:1], data.y[:1])
+    problem = Problem(data.task, data.x, data.y, data.x[:1], data.y[:1], groups=data.groups)
     fit, new = plan.fit[numbers], np.concatenate([plan.held, plan.test], 1)[numbers]
 
     def score(key: PRNGKeyArray, problem: Problem, split: tuple[Array, Array, Array]) -> Any:
         number, fit, new = split
         model_key, noise_key, removal_key = jax.random.split(jax.random.fold_in(key, number), 3)
+        groups = None if problem.groups is None else problem.groups[fit]
 
         def predict(level: Cell) -> tuple[Any, ...]:
             y, mask = add_noise(noise_key, problem, problem.y, level), keep_rows(removal_key, len(fit), level.rows)
-            predictions = predict_with_each(model_key, models, problem.x[fit], y[fit], mask, problem.x[new])
+            predictions = predict_with_each(model_key, models, problem.x[fit], y[fit], mask, problem.x[new], groups)
             rows = held_out_rows(next(iter(predictions.values())), y[new])
             regions = _regions(problem.x[fit], mask, problem.x[new], rows.loss[:held])
             errors = {name: _error(own, y[new], held) for name, own in predictions.items()}
