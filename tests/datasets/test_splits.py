@@ -50,7 +50,7 @@ def test_given_splits_lose_their_copies_where_coverage_is_measured(table):
 
 def test_a_model_gets_the_groups_of_its_own_rows(tmp_path):
     def fit(key, x, y, mask, groups):
-        return jnp.abs(groups - jnp.floor(x[:, 0])).max()
+        return jnp.sum((groups[:, None] == groups[None]) != (jnp.floor(x) == jnp.floor(x.T)))
 
     models = {"own": (fit, lambda wrong, x: tuq.NormalMixture(wrong + 0 * x.T, 1.0))}
     data = tuq.Dataset("visits", "y", tuq.Regression(), ROWS[["x"]].to_numpy(), ROWS["y"].to_numpy(), groups=PATIENTS)

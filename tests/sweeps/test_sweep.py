@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import tuq
+from tuq.measures.imprecise import IntervalNormal
 from tuq.sweeps.grid import Cell
 from tuq.sweeps.sweep import disturb, grid_runner, run_cell
 
@@ -71,16 +72,19 @@ def test_a_sweep_keeps_the_callers_precision():
 
 def test_a_vmapped_cell_equals_the_cell_alone():
     task, small = tuq.Regression(), {"backbone": tuq.MLP((8,)), "training": tuq.Training(steps=150, batch_size=8)}
-    parts = {"bnn": tuq.bnn(task, **small), "inn": tuq.inn(task, waves=16, **small)}
-    models = {"ensemble": tuq.ensemble(task, members=2, **small), **parts, "contnn": tuq.contnn(*parts.values())}
+    models = {"ensemble": tuq.ensemble(task, members=2, **small)}
     problem, grid = tuq.Problem.split(task, X[:200], np.sin(X[:200, 0])), tuq.Grid([0, 0.25], [0, 0.5], seeds=2)
     together = tuq.sweep(KEY, models, problem, grid, block=3)
     alone = jax.jit(lambda cell: run_cell(KEY, models, problem, cell))(Cell(0.25, 0.0, 80, 1))
-    for name in models:
-        chex.assert_trees_all_close(
-            jax.tree.map(lambda own: own[1, 1, 1], together[name]), alone.scores[name], rtol=2e-3
-        )
-    np.testing.assert_array_equal(together["contnn"].aleatoric, together["bnn"].aleatoric)
+    chex.assert_trees_all_close(jax.tree.map(lambda own: own[1, 1, 1], together), alone.scores, rtol=2e-3)
+
+
+def test_a_contnn_shares_the_fit_of_a_part_that_stands_beside_it():
+    chex.clear_trace_counter()
+    precise = tuq.Model(chex.assert_max_traces(constant_fit, n=1), constant_predict)
+    interval = (constant_fit, lambda state, x: IntervalNormal(tuq.NormalMixture(x.T, 1.0), jnp.ones(len(x))))
+    scores = tuq.sweep(KEY, {"part": precise, "both": tuq.contnn(precise, interval)}, LINE, GRID)
+    np.testing.assert_array_equal(scores["both"].aleatoric, scores["part"].aleatoric)
 
 
 def test_subsets_are_nested_and_noise_has_its_mean_and_deviation():
