@@ -16,6 +16,7 @@ DEFINITIONS = (
     "|EU/TU − true EU/TU|. A verdict is wrong if EU/TU is on the other side of ½ from a true share outside 0.4 to 0.6. "
     "The excess loss is the geometric mean of true EU: less is a better predictor.",
 )
+TERMS = "AU is aleatoric uncertainty, from noise, and EU epistemic uncertainty, from missing data."
 
 
 def about_controls(model: str) -> str:
@@ -30,7 +31,7 @@ def in_words(distance: Distance) -> str:
     """A clause on one model's distance."""
     return (
         f"AU is off by a factor of {times(distance.aleatoric_factor)} and EU by {times(distance.epistemic_factor)}, "
-        f"and the verdict is wrong in {percent(distance.wrong_verdicts)} of the cells"
+        f"and the verdict on which is larger is wrong in {percent(distance.wrong_verdicts)} of the cells"
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tuq.experiments._distance import DEFINITIONS, about_controls, closest, in_words, table, times
+from tuq.experiments._distance import DEFINITIONS, TERMS, about_controls, closest, in_words, table, times
 from tuq.experiments.dependency.figures import beside_truth, example_fits, heat_maps, response_curves
 from tuq.experiments.dependency.results import REFERENCE, Results
 from tuq.report.page import Report, Section
@@ -42,7 +42,7 @@ def _distance_from_truth(results: Results) -> str | None:
     ]
     rest = f" The factors are {'; '.join(others)}." if others else ""
     formula = f"The formula {FORMULA} has an EU factor of {times(distances[FORMULA].epistemic_factor)}."
-    return f"{lead} {in_words(distances[best])}.{rest} {formula}"
+    return f"{lead} {in_words(distances[best])}.{rest} {formula} {TERMS}"
 
 
 def _distance_from_loss(results: Results) -> str | None:

@@ -44,7 +44,7 @@ def report(results: pd.DataFrame, problems: Mapping[str, KnownProblem], settings
         for name in results["problem"].unique()
     ]
     sections.append(Section("Method", [*_distance.DEFINITIONS, rank], listing))
-    findings, summary = [" ".join(found), *details], {"settings": settings, "distances": summary}
+    findings, summary = [" ".join([*found, _distance.TERMS]), *details], {"settings": settings, "distances": summary}
     return Report("AU and EU against the truth", findings, sections, results[_COLUMNS], summary)
 
 
