@@ -12,6 +12,7 @@ FAITHFUL = (
     "tests/sets/test_entropy",
     "tests/measures/test_decomposition",
     "tests/core/",
+    "tests/models/test_sampled",  # It runs for longer than it compiles.
 )
 GIVEN_FLAGS = os.environ.get("XLA_FLAGS", "")
 

@@ -8,9 +8,10 @@ import pytest
 from scipy import special, stats
 
 import tuq
+from tuq.measures.imprecise import IntervalLogits
 
 KEY = jax.random.key(0)
-REGRESSION = tuq.contnn(tuq.bnn(tuq.Regression()), tuq.inn(tuq.Regression()))
+REGRESSION = tuq.contnn(tuq.bnn(tuq.Regression(), inference="variational"), tuq.inn(tuq.Regression(), design="box"))
 INSIDE = np.linspace(-1, 1, 200)
 CURVES = {
     "sine": (lambda x: np.sin(3 * x), 0.2),
@@ -57,7 +58,8 @@ def test_regression_follows_equation_16(weight):
     prediction = weighted(REGRESSION, weight).predict(state, INSIDE)
     found = tuq.decompose(prediction)
     np.testing.assert_allclose(found.aleatoric, bnn.variances.mean(0), rtol=1e-5)
-    np.testing.assert_allclose(found.epistemic, ((1 - weight) * inn.bounds.radius) ** 2, rtol=1e-3)
+    np.testing.assert_allclose(found.epistemic, (inn.bounds.radius / 1.645) ** 2, rtol=1e-3)
+    np.testing.assert_allclose(prediction.imprecision, inn.bounds.radius, rtol=1e-3)
     np.testing.assert_allclose(prediction.bounds.upper, weight * bnn.mean + (1 - weight) * inn.bounds.upper, atol=1e-6)
 
     members, noise = stats.norm(bnn.means, np.sqrt(bnn.variances)), np.sqrt(tuq.decompose(inn).aleatoric)
@@ -84,21 +86,34 @@ def test_classification_follows_equation_16(weight):
     precise, logits = prediction.precise, prediction.imprecise.logits
     found = tuq.decompose(prediction)
     np.testing.assert_allclose(found.aleatoric, special.entr(precise.probabilities).sum(-1).mean(0), atol=1e-5)
-    np.testing.assert_allclose(found.epistemic, (1 - weight) * logits.radius.mean(-1), atol=1e-5)
+    np.testing.assert_allclose(prediction.imprecision, logits.radius.mean(-1), atol=1e-5)
+    np.testing.assert_allclose(found.epistemic, tuq.decompose(prediction.imprecise).epistemic)
     own = np.eye(3, dtype=bool)[:, None]
     least = np.array([special.softmax(np.where(own[k], logits.lower, logits.upper), -1)[:, k] for k in range(3)]).T
     np.testing.assert_allclose(prediction.credal_set.lower, weight * precise.mean + (1 - weight) * least, atol=1e-5)
     assert prediction.credal_set.contains(prediction.mean).all()
 
 
+def test_the_eu_of_narrow_logits_is_their_expected_excess_loss_and_wide_ones_stay_finite():
+    logits, deviation = np.array([[[2.0, 0.0, -1.0]]]), np.array([[0.1, 0.05, 0.15]])
+    moved = special.softmax(logits[0] + deviation * np.random.default_rng(0).normal(size=(200_000, 3)), -1)
+    excess = special.rel_entr(moved, special.softmax(logits[0], -1)).sum(-1).mean()
+    narrow, wide = (
+        IntervalLogits(tuq.CategoricalMixture(logits), jnp.array(h * deviation), deviations=2) for h in (2, 1e30)
+    )
+    np.testing.assert_allclose(tuq.decompose(narrow).epistemic, excess, rtol=0.03)
+    np.testing.assert_allclose(tuq.decompose(wide).epistemic, np.log(3), rtol=1e-5)
+
+
 def test_the_weight_may_be_traced():
     model, state, x = classifier()
 
-    def epistemic(weight):
-        return tuq.decompose(weighted(model, weight).predict(state, x)).epistemic.mean()
+    def width(weight):
+        credal = weighted(model, weight).predict(state, x).credal_set
+        return (credal.upper - credal.lower).mean()
 
-    np.testing.assert_allclose(jax.grad(epistemic)(0.5), -epistemic(0.0), rtol=1e-5)
-    assert np.isnan(jax.vmap(epistemic)(jnp.array([0.5, 1.5]))).tolist() == [False, True]
+    np.testing.assert_allclose(jax.grad(width)(0.5), -width(0.0), rtol=1e-4)
+    assert np.isnan(jax.vmap(width)(jnp.array([0.5, 1.5]))).tolist() == [False, True]
 
 
 def test_a_users_own_pair_is_a_part():

@@ -1,4 +1,4 @@
-"""Both kinds of inference against the exact posterior of Bayesian linear regression."""
+"""Every kind of inference against the exact posterior of Bayesian linear regression."""
 
 import dataclasses
 
@@ -11,7 +11,8 @@ import pytest
 from scipy.signal import lfilter
 
 import tuq
-from tuq.models.nuts import effective_sample_size, split_r_hat
+from tuq.models.convergence import effective_sample_size, split_r_hat
+from tuq.models.langevin import langevin
 from tuq.models.variational import VariationalBNN
 
 NOISE, PRIOR_SCALE, KEPT = 1.0, 0.4, 24  # The prior matters about as much as the data.
@@ -62,6 +63,34 @@ def rows():
     random = np.random.default_rng(0)
     x = random.normal(size=(KEPT + 8, 2)) @ [[1, 0.9], [0, 0.4]]
     return x, x @ [1.0, 0.5] + random.normal(size=len(x))
+
+
+def test_langevin_matches_a_badly_scaled_conjugate_posterior():
+    random = np.random.default_rng(0)
+    design = random.normal(size=(50, 4)) @ np.triu(np.ones((4, 4))) * np.array([[100, 1, 0.01, 3]])
+    y = design @ random.normal(size=4) + random.normal(size=50)
+    precision = design.T @ design + np.eye(4)
+
+    def misfit(z, step, progress):
+        return ((jnp.asarray(design) @ z - y) ** 2).sum() / 2, False
+
+    draws = langevin(jax.random.key(0), misfit, jnp.zeros((4, 4)), 300_000, 1000).positions.reshape(-1, 4)
+    whitened = (np.array(draws) - np.linalg.solve(precision, design.T @ y)) @ np.linalg.cholesky(precision)
+    np.testing.assert_allclose(whitened.mean(0), 0, atol=0.1)
+    np.testing.assert_allclose(np.cov(whitened.T), np.eye(4), atol=0.12)
+
+
+def test_langevin_matches_a_sampled_scale_by_quadrature():
+    """y = exp(z₀)·z₁ + noise: the funnel that every scale of the sampled network makes."""
+
+    def misfit(z, step, progress):
+        return ((jnp.exp(z[0]) * z[1] - 1.5) / 0.5) ** 2 / 2, False
+
+    draws = np.array(langevin(jax.random.key(0), misfit, jnp.zeros((4, 2)), 300_000, 1000).positions).reshape(-1, 2)
+    grid = np.array(np.meshgrid(*2 * [np.linspace(-5, 5, 1501)])).reshape(2, -1)
+    density = np.exp(-(grid**2).sum(0) / 2 - ((np.exp(grid[0]) * grid[1] - 1.5) / 0.5) ** 2 / 2)
+    np.testing.assert_allclose(draws.mean(0), np.average(grid, 1, density), atol=0.06)
+    np.testing.assert_allclose(np.cov(draws.T), np.cov(grid, aweights=density), atol=0.06)
 
 
 def test_nuts_matches_the_conjugate_posterior_of_each_mask_under_jit_and_vmap(rows):

@@ -17,8 +17,8 @@ def decompose(prediction: object) -> Decomposition:
     Members' probabilities, members first   mean entropy             mutual information
     Members' normal distributions           mean variance            variance of the means
     A credal set, hull or random set        lower entropy H_*        H* − H_*
-    An INN's prediction                     that of its centre       from its half-width
-    A ContNN's prediction                   the precise model's      the interval model's, weighted
+    An INN's prediction                     that of its centre       the loss that its width stands for
+    A ContNN's prediction                   the precise model's      the interval model's
     ======================================  =======================  ============================
 
     The first two rows follow Depeweg et al. (2018, arXiv:1710.07283), and the third Abellán, Klir and Moral (2006).

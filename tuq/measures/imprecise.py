@@ -1,18 +1,19 @@
 """Imprecise predictions: sets of distributions, intervals around a precise one, and the contamination of the two."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tuq.core.pytrees import pytree, unchecked
+from tuq.core.pytrees import pytree, static, unchecked
 from tuq.intervals.interval import Interval, between
 from tuq.intervals.softmax import softmax
 from tuq.measures.arguments import as_model_prediction
 from tuq.measures.decomposition import decompose
 from tuq.measures.mixtures import CategoricalMixture, NormalMixture, of_class
-from tuq.measures.protocols import Bounded, Credal, Decomposable, Decomposition, Prediction, provides
+from tuq.measures.protocols import Bounded, Credal, Decomposable, Decomposition, Imprecise, Prediction, provides
 from tuq.sets.credal import CredalSet
 from tuq.sets.random_set import RandomSet
 
@@ -66,10 +67,11 @@ class RandomSetPrediction(SetPrediction):
 
 @pytree
 class Band:
-    """A precise prediction of one member, whose location is known only to within ``half_width``."""
+    """A precise prediction whose location is known only to within ``half_width``, or ``deviations`` of its error."""
 
     centre: Any
     half_width: Array
+    deviations: float = static(default=1.645, kw_only=True)
 
     @property
     def mean(self) -> Array:
@@ -97,9 +99,14 @@ class IntervalNormal(Band):
         """The band between the noise's CDF centred on the lower end and on the upper end, for each target."""
         return ContaminatedRegression(self.centre, self, jnp.zeros(())).pbox
 
+    @property
+    def imprecision(self) -> Array:
+        """The interval's half-width, in the target's units."""
+        return self.half_width
+
     def decompose(self) -> Decomposition:
-        """AU is the noise's variance, and EU the squared half-width."""
-        return Decomposition(self.centre.decompose().aleatoric, self.half_width**2)
+        """AU is the noise's variance, and EU the squared error that the interval stands for: (h / deviations)²."""
+        return Decomposition(self.centre.decompose().aleatoric, (self.half_width / self.deviations) ** 2)
 
 
 @pytree
@@ -111,7 +118,8 @@ class IntervalLogits(Band):
     @property
     def logits(self) -> Interval:
         """The interval of each logit."""
-        return between(self.centre.logits[0] - self.half_width, self.centre.logits[0] + self.half_width)
+        middle = self.centre.logits[0] if len(self.centre.logits) == 1 else jnp.log(self.mean)
+        return between(middle - self.half_width, middle + self.half_width)
 
     @property
     def credal_set(self) -> CredalSet:
@@ -119,9 +127,23 @@ class IntervalLogits(Band):
         bounds = softmax(self.logits)
         return unchecked(CredalSet, lower=bounds.lower, upper=bounds.upper)
 
+    @property
+    def imprecision(self) -> Array:
+        """The logits' mean half-width. It finds novel inputs, and hardly minds noisy labels."""
+        return self.half_width.mean(-1)
+
     def decompose(self) -> Decomposition:
-        """AU is the entropy at the centre, and EU the logits' mean half-width: log-odds, so also in nats."""
-        return Decomposition(self.centre.decompose().aleatoric, self.half_width.mean(-1))
+        """AU is the centre's, and EU the excess log loss that the intervals stand for.
+
+        Logits with independent errors δₖ of deviation hₖ / deviations cost q = E[Var_p(δ)]/2 = Σ pₖ(1 − pₖ)·Var(δₖ)/2.
+        That holds for small errors. EU = 1 / (1/q + 1/log K) agrees with it there, and stays under log K.
+        """
+        chances = self.mean
+        cost = (chances * (1 - chances) * (self.half_width / self.deviations) ** 2).sum(-1) / 2
+        most = math.log(chances.shape[-1])
+        return Decomposition(
+            self.centre.decompose().aleatoric, jnp.minimum(cost, 1e30) / (1 + jnp.minimum(cost, 1e30) / most)
+        )
 
 
 @pytree
@@ -142,6 +164,24 @@ class Contaminated:
         parts = jnp.stack([self.precise.log_prob(y), self.imprecise.log_prob(y)], -1)
         shares = jnp.stack([self.weight, 1 - self.weight], -1)
         return jax.nn.logsumexp(parts, -1, b=jax.lax.broadcast_to_rank(shares, parts.ndim))
+
+    @property
+    def imprecision(self) -> Array:
+        """The interval model's half-width, whatever the weight: of its logits, or else of its bounds or its set."""
+        own = self.imprecise
+        if provides(own, Imprecise):
+            return own.imprecision
+        return (
+            (own.credal_set.upper - own.credal_set.lower).mean(-1) / 2 if provides(own, Credal) else own.bounds.radius
+        )
+
+    def decompose(self) -> Decomposition:
+        """AU is the precise model's and EU the interval model's. Of bare bounds, that is the squared half-width."""
+        own = self.imprecise
+        bare = not (provides(own, Decomposable) or provides(own, Credal))
+        return Decomposition(
+            decompose(self.precise).aleatoric, own.bounds.radius**2 if bare else decompose(own).epistemic
+        )
 
     def _mixed(self, precise: Array, imprecise: Array) -> Array:
         return self.weight * precise + (1 - self.weight) * imprecise
@@ -165,21 +205,16 @@ class ContaminatedRegression(Contaminated):
 
         if not isinstance(self.precise, NormalMixture):
             raise ValueError(f"a p-box needs a NormalMixture as the precise part, not a {type(self.precise).__name__}")
-        members, noise = len(self.precise.means), decompose(self.imprecise).aleatoric
-        means, deviations = self.precise.means, jnp.sqrt(_beside(self.precise.variances, noise))
-        shares = dist.Categorical(jnp.append(jnp.full(members, self.weight / members), 1 - self.weight))
+        weights, means, variances = map(jnp.concatenate, zip(*self.precise.components(), strict=True))
+        noise = decompose(self.imprecise).aleatoric
+        deviations, rest = jnp.sqrt(_beside(variances, noise)), jnp.full_like(noise, 1 - self.weight)
+        shares = dist.Categorical(_beside(weights * (self.weight / len(self.precise.means)), rest))
 
         def mixture(end: Array) -> dist.Distribution:
             return dist.MixtureSameFamily(shares, dist.Normal(_beside(means, end), deviations))
 
         bounds = self.imprecise.bounds
         return PBox.from_distributions(lower_cdf=mixture(bounds.upper), upper_cdf=mixture(bounds.lower))
-
-    def decompose(self) -> Decomposition:
-        """AU is the precise model's noise variance, and EU the square of the weighted half-width."""
-        own = self.imprecise
-        squared = decompose(own).epistemic if provides(own, Decomposable) else own.bounds.radius**2
-        return Decomposition(decompose(self.precise).aleatoric, (1 - self.weight) ** 2 * squared)
 
 
 @pytree
@@ -190,10 +225,6 @@ class ContaminatedClassification(Contaminated):
     def credal_set(self) -> CredalSet:
         """The precise probabilities, mixed with every member of the imprecise model's set."""
         return jax.tree.map(lambda end: self._mixed(self.precise.mean, end), self.imprecise.credal_set)
-
-    def decompose(self) -> Decomposition:
-        """AU is the precise model's expected entropy, and EU the weighted half-width of the logits."""
-        return Decomposition(decompose(self.precise).aleatoric, (1 - self.weight) * decompose(self.imprecise).epistemic)
 
 
 def contaminate(precise: Any, imprecise: Any, weight: Any) -> ContaminatedRegression | ContaminatedClassification:

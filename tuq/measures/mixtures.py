@@ -1,5 +1,8 @@
 """Precise predictions: equal mixtures over an ensemble's members or a posterior's draws."""
 
+import dataclasses
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -54,21 +57,22 @@ class NormalMixture:
 
     def log_prob(self, y: Any) -> Array:
         """The log-density of each row at ``y``."""
-        each = norm.logpdf(*self._at(y))
+        parts = (jnp.log(share) + norm.logpdf(*normal) for share, *normal in self._at(y))
+        each = functools.reduce(jnp.logaddexp, parts)
         return jax.nn.logsumexp(each.sum(-2) if self.joint else each, -1) - jnp.log(len(self.means))
 
     def cdf(self, y: Any) -> Array:
         """The probability of a value up to ``y``, for each target."""
-        return norm.cdf(*self._at(y)).mean(-1)
+        return sum(share * norm.cdf(*normal) for share, *normal in self._at(y)).mean(-1)  # type: ignore[union-attr]
+
+    def components(self) -> list[tuple[Array, Array, Array]]:
+        """The weight, mean and variance of each normal that a member is made of."""
+        return [(jnp.ones_like(self.means), self.means, self.variances)]
 
     def shifted(self, offset: Array) -> "NormalMixture":
         """The same mixture with ``offset`` added to every mean."""
-        return unchecked(
-            NormalMixture,
-            means=self.means + jax.lax.broadcast_to_rank(offset, self.means.ndim),
-            variances=self.variances,
-            joint=self.joint,
-        )
+        means = self.means + jax.lax.broadcast_to_rank(offset, self.means.ndim)
+        return unchecked(type(self), **vars(self) | {"means": means})
 
     @jax.jit
     def interval_centre(self) -> Array:
@@ -78,11 +82,36 @@ class NormalMixture:
         shares = jnp.where(variances == smallest, 1, smallest / variances)
         return mean + summed(shares * (self.means - mean[None])) / summed(shares)
 
-    def _at(self, y: Any) -> list[Array]:
-        """``y``, the means and the deviations at one rank, with members last."""
-        parts = jnp.asarray(y)[..., None], jnp.moveaxis(self.means, 0, -1), jnp.moveaxis(self.variances, 0, -1)
-        y, means, variances = (jax.lax.broadcast_to_rank(part, max(parts[0].ndim, parts[1].ndim)) for part in parts)
-        return [y, means, jnp.sqrt(variances)]
+    def _at(self, y: Any) -> Iterator[tuple[Array, ...]]:
+        """For each component, its weights, ``y``, its means and its deviations at one rank, with members last."""
+        y = jnp.asarray(y)[..., None]
+        rank = max(y.ndim, self.means.ndim)
+        for component in self.components():
+            share, means, variances = (jax.lax.broadcast_to_rank(jnp.moveaxis(a, 0, -1), rank) for a in component)
+            yield share, jax.lax.broadcast_to_rank(y, rank), means, jnp.sqrt(variances)
+
+
+@pytree
+class TailedMixture(NormalMixture):
+    """Members whose noise may be skewed and heavy-tailed. ``means`` and ``variances`` are still each member's own.
+
+    A member is two normals. The rare one has the weight ``share`` and ``ratio`` times the other's variance, and lies
+    ``shift`` of the member's deviations above it.
+    """
+
+    share: Float[Array, "members *batch"] = dataclasses.field(kw_only=True)
+    shift: Float[Array, "members *batch"] = dataclasses.field(kw_only=True)
+    ratio: Float[Array, "members *batch"] = dataclasses.field(kw_only=True)
+
+    def components(self) -> list[tuple[Array, Array, Array]]:
+        rare, common, gap = self.share, 1 - self.share, self.shift * jnp.sqrt(self.variances)
+        narrow = self.variances * (1 - rare * common * self.shift**2) / (common + rare * self.ratio)
+        return [(common, self.means - rare * gap, narrow), (rare, self.means + common * gap, narrow * self.ratio)]
+
+    @jax.jit
+    def interval_centre(self) -> Array:
+        """The mean: a posterior's draws all fit alike."""
+        return self.mean
 
 
 @pytree

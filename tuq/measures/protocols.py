@@ -60,6 +60,12 @@ class Credal(Protocol):
     credal_set: CredalSet
 
 
+class Imprecise(Protocol):
+    """It has the half-width of an interval network's outputs, for each row."""
+
+    imprecision: Array
+
+
 class MemberMeans(Protocol):
     """It has each member's mean, with members first."""
 

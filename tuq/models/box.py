@@ -1,4 +1,4 @@
-"""The default interval network: the largest box of weights that the data cannot tell apart.
+"""An interval layer: the largest box of weights that the data cannot tell apart.
 
 For a linear layer on features Φ, the weights that fit about as well as the best form an ellipsoid, whose shape is the
 Gram matrix ΦᵀΦ plus a ridge. In coordinates that whiten that matrix it is a ball, and the largest box in a ball is a
@@ -134,7 +134,7 @@ class BoxINN(INN):
             residuals = y - location if isinstance(self.task, Regression) else jnp.zeros_like(location)
             return (noise[None] / deviation).T[..., None] * features(groups)[None], (residuals / deviation).T
 
-        equations = _normal_equations(lambda places: weighted(*examples.at(places)), examples.count)
+        equations = normal_equations(lambda places: weighted(*examples.at(places)), examples.count)
         boxes = jax.vmap(lambda gram, moment: Box.around(gram, moment, self.deviations))(*equations)
         centre, radius = boxes.centre * noise[:, None], boxes.radius * noise
         if isinstance(self.task, Regression):
@@ -151,9 +151,9 @@ class BoxINN(INN):
         outputs, offset = raw
         centre: Any = self.task.mixture(outputs[None], state.learned.correction, state.y_scaler)
         if not isinstance(self.task, Regression):
-            return IntervalLogits(centre, jnp.broadcast_to(offset.radius, outputs.shape))
+            return IntervalLogits(centre, jnp.broadcast_to(offset.radius, outputs.shape), deviations=self.deviations)
         shift, radius = (state.y_scaler.stretch(v).reshape(centre.mean.shape) for v in (offset.midpoint, offset.radius))
-        return IntervalNormal(centre.shifted(shift), radius)
+        return IntervalNormal(centre.shifted(shift), radius, deviations=self.deviations)
 
     def _location_and_noise(self, outputs: Array, correction: Any) -> tuple[Array, Array]:
         """For each row and box, the point network's value and the noise's deviation, in standard units."""
@@ -168,7 +168,7 @@ def _outputs_and_groups(network: Network, variables: Variables, x: Array) -> tup
     return outputs, [x.reshape(len(x), -1), activations]
 
 
-def _normal_equations(
+def normal_equations(
     rows_at: Callable[[Array], tuple[Float[Array, "boxes rows features"], Float[Array, "boxes rows"]]], count: Array
 ) -> tuple[Float[Array, "boxes features features"], Float[Array, "boxes features"]]:
     """Sum ΦᵀΦ and Φᵀy over the first ``count`` places, a block at a time."""

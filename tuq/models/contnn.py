@@ -1,16 +1,26 @@
 """The contamination network, ContNN: the paper's Proposal II. Fitted beside its parts, it shares their fits."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from tuq.core.checks import nan_unless, require
 from tuq.measures.imprecise import ContaminatedClassification, ContaminatedRegression, contaminate
+from tuq.measures.protocols import provides
 from tuq.models.model import ModelLike, NetworkModel, as_model, fit_masked
 from tuq.models.registry import stored
+
+
+class _Extension(ModelLike, Protocol):
+    """A model whose fit includes the fit of another, its ``base``, with the same key."""
+
+    base: Any
+
+    def base_state(self, state: Any) -> Any: ...
 
 
 @stored("contnn")
@@ -18,8 +28,8 @@ from tuq.models.registry import stored
 class ContNN:
     """The paper's equation (16): w times a precise model plus 1 − w times an interval model, for w = ``bnn_weight``.
 
-    AU is the precise model's. EU is the interval model's half-width h, weighted: ((1 − w)·h)² in regression and
-    (1 − w)·h in classification. The state is the pair of the two models' states, and does not depend on the weight.
+    AU is the precise model's. EU is the interval model's, in the units of the loss, and ``prediction.imprecision`` is
+    its half-width. Neither is weighted. The state is the pair of the two models' states, whatever the weight.
 
     Any precise model will do, even one that predicts an array of members' probabilities, and any interval model whose
     prediction has ``.bounds`` or ``.credal_set``.
@@ -46,14 +56,14 @@ class ContNN:
             raise ValueError(f"bnn_weight must be one number, but has shape {jnp.shape(self.bnn_weight)}")
         require(self._weight_is_valid, "bnn_weight must lie in [0, 1]", bnn_weight=self.bnn_weight)
 
-    @property
+    @functools.cached_property
     def parts(self) -> tuple[ModelLike, ModelLike]:
         """The two models. Both get the ContNN's own key, so a sweep that holds them too fits each only once."""
         return as_model(self.precise), as_model(self.interval)
 
     def fit(self, key: PRNGKeyArray, x: Any, y: Any, mask: Any = None, *, groups: Any = None) -> tuple[Any, ...]:
         """Fit both models to the rows where ``mask`` is true."""
-        return tuple(fit_masked(part, key, x, y, mask, groups) for part in self.parts)
+        return tuple(_fit_each(key, self.parts, x, y, mask, groups))
 
     def predict(self, state: tuple[Any, ...], x: Any) -> ContaminatedRegression | ContaminatedClassification:
         """Predict with both models, and combine."""
@@ -75,15 +85,31 @@ def predict_with_each(
     key: PRNGKeyArray, models: Mapping[str, Any], x: Any, y: Any, mask: Any, x_new: Any, groups: Any = None
 ) -> dict[str, Any]:
     """Fit every model with ``key`` and predict for ``x_new``. One that is also part of a ContNN is fitted only once."""
-    fitted: list[tuple[Any, Any]] = []
+    whole = [as_model(model) for model in models.values()]
+    parts = list({id(part): part for model in whole for part in _parts(model)}.values())
+    states = _fit_each(key, parts, x, y, mask, groups)
+    known = {id(part): part.predict(state, x_new) for part, state in zip(parts, states, strict=True)}
 
     def prediction_of(model: ModelLike) -> Any:
-        if isinstance(model, ContNN):
-            return model.combine(*map(prediction_of, model.parts))
-        for known, prediction in fitted:
-            if known is model:
-                return prediction
-        fitted.append((model, model.predict(fit_masked(model, key, x, y, mask, groups), x_new)))
-        return fitted[-1][1]
+        return model.combine(*map(prediction_of, model.parts)) if isinstance(model, ContNN) else known[id(model)]
 
-    return {name: prediction_of(as_model(model)) for name, model in models.items()}
+    return dict(zip(models, map(prediction_of, whole), strict=True))
+
+
+def _parts(model: ModelLike) -> list[ModelLike]:
+    return [leaf for part in model.parts for leaf in _parts(part)] if isinstance(model, ContNN) else [model]
+
+
+def _fit_each(key: PRNGKeyArray, models: Sequence[Any], *rows: Any) -> list[Any]:
+    """Each model's state. A model that another one extends takes its state from that one's."""
+    extended = [(model, fit_masked(model, key, *rows)) for model in models if provides(model, _Extension)]
+
+    def state_of(model: ModelLike) -> Any:
+        for extension, state in extended:
+            if extension is model:
+                return state
+            if extension.base == model:
+                return extension.base_state(state)
+        return fit_masked(model, key, *rows)
+
+    return list(map(state_of, models))

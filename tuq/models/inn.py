@@ -1,4 +1,4 @@
-"""Interval neural networks: the point network that both designs start from, and the choice between them."""
+"""Interval neural networks: the point network that the trained designs start from, and the choice of design."""
 
 import dataclasses
 from typing import Any
@@ -32,15 +32,19 @@ def inn(
     task: Task,
     deviations: float | None = None,
     waves: int | None = None,
-    design: str = "box",
+    design: str | None = None,
     tightness: float | None = None,
     *,
     backbone: nn.Module | None = None,
     training: Training | None = None,
-) -> INN:
-    """An interval network: a point network, and intervals of weights that give each output an interval.
+) -> NetworkModel:
+    """An interval network: intervals of weights, which give each output an interval.
 
-    The ``"box"`` design adds a layer of interval weights on features φ, as wide as the data leaves them: the
+    The ``"posterior"`` design, the default, builds on the draws of ``bnn(task)``, and its intervals reach
+    ``deviations`` of that posterior's deviations each way. In classification they have the shape of the box below.
+
+    The ``"box"`` design, which ``training`` chooses, trains a point network.
+    It adds a layer of interval weights on features φ, as wide as the data leaves them: the
     half-width is about ``deviations`` · σ · √(φᵀ(ΦᵀΦ + I)⁻¹φ), where σ is the noise's deviation and Φ holds the
     training rows' features. It does not try to cover the labels, so it shrinks as rows are added.
 
@@ -64,5 +68,7 @@ def inn(
     >>> print(outside > 5 * inside)
     True
     """
+    if design is None:
+        design = "posterior" if training is None else "box"
     settings = {"deviations": deviations, "waves": waves, "tightness": tightness}
     return build_kind("inn", "design", design, backbone=backbone, training=training, **settings)(task)

@@ -27,7 +27,7 @@ class Dense(nn.Module):
     def __call__(self, x: Float[Array, "inputs rows"]) -> Float[Array, "width rows"]:
         matrix = self.param("matrix", nn.initializers.normal(math.sqrt(self.gain / len(x))), (self.width, len(x)))
         bias = self.param("bias", nn.initializers.normal(self.bias_deviation), (self.width,))
-        return _product(matrix, x) + bias[:, None]
+        return product(matrix, x) + bias[:, None]
 
 
 class Waves(nn.Module):
@@ -65,11 +65,11 @@ def fan_in(path: tuple[Any, ...], parameter: Array) -> int:
 
 
 @jax.custom_jvp
-def _product(matrix: Array, x: Array) -> Array:
+def product(matrix: Array, x: Array) -> Array:
     return matrix @ x
 
 
-@_product.defjvp
+@product.defjvp
 def _product_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """XLA's fast CPU code refuses a transposed left factor, so barriers keep the backward pass from forming one."""
     (matrix, x), (of_matrix, of_x) = primals, tangents

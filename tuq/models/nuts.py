@@ -1,4 +1,4 @@
-"""A Bayesian network by NumPyro's No-U-Turn sampler, with diagnostics that, unlike NumPyro's, work under ``jit``."""
+"""A Bayesian network by NumPyro's No-U-Turn sampler."""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from numpyro.infer.hmc import hmc
 
 from tuq.core.checks import require_count
 from tuq.models.bnn import BNN
+from tuq.models.convergence import effective_sample_size, split_r_hat
 from tuq.models.examples import Examples
 from tuq.models.network import Network, Variables
 from tuq.models.registry import stored
@@ -118,27 +119,3 @@ class NutsBNN(BNN):
             split_r_hat(watched).max(), effective_sample_size(watched).min(), diverged.sum(), saturated.mean()
         )
         return jax.lax.collapse(kept.swapaxes(0, 1), 0, 2)[-self.draws :], diagnostics
-
-
-def split_r_hat(draws: Float[Array, "chains samples *quantities"]) -> Float[Array, "*quantities"]:
-    """√(variance over all chains / variance within one), with each chain cut in two (Gelman et al., 2013)."""
-    half = draws.shape[1] // 2
-    within, overall = _variances(jnp.concatenate([draws[:, :half], draws[:, -half:]]))
-    return jnp.sqrt(overall / within)
-
-
-def effective_sample_size(draws: Float[Array, "chains samples *quantities"]) -> Float[Array, "*quantities"]:
-    """The number of draws over their autocorrelation time, summed by the initial monotone sequence (Geyer, 1992)."""
-    chains, samples = draws.shape[:2]
-    within, overall = _variances(draws)
-    spectrum = jnp.fft.rfft(draws - draws.mean(1, keepdims=True), 2 * samples, 1)
-    covariances = jnp.fft.irfft(jnp.abs(spectrum) ** 2, axis=1)[:, : samples // 2 * 2].mean(0) / samples
-    correlations = (1 - (within[None] - covariances) / overall[None]).at[0].set(1)
-    pairs = jax.lax.cummin(jnp.maximum(correlations[::2] + correlations[1::2], 0))
-    # Draws that alternate can make the estimated time negative, so it is kept above 1 / log₁₀(draws).
-    return chains * samples / jnp.maximum(2 * pairs.sum(0) - 1, 1 / jnp.log10(chains * samples))
-
-
-def _variances(draws: Array) -> tuple[Array, Array]:
-    between = draws.mean(1).var(0, ddof=1) if len(draws) > 1 else 0
-    return draws.var(1, ddof=1).mean(0), draws.var(1).mean(0) + between

@@ -33,18 +33,26 @@ class Entry(NamedTuple):
 
 MODELS = {
     "ensemble": Entry("tuq.models.ensemble:ensemble", "Ensemble"),
-    "bnn": Entry("tuq.models.bnn:bnn", "BNN"),
-    "inn": Entry("tuq.models.inn:inn", "INN"),
+    "bnn": Entry("tuq.models.sampled:SampledBNN", "BNN"),
+    "inn": Entry("tuq.models.posterior_box:PosteriorINN", "INN"),
     "contnn": Entry("tuq.models.contnn:contnn", "ContNN", parts=("bnn", "inn")),
     "crednn": Entry("tuq.models.crednn:crednn", "CredNN", only_classifies=True),
     "rsnn": Entry("tuq.models.rsnn:rsnn", "RS-NN", only_classifies=True, from_rows="tuq.models.budget:budgeted_rsnn"),
 }
 # The classes that ``bnn(inference=...)`` and ``inn(design=...)`` choose from.
 KINDS = {
-    "bnn": {"variational": "tuq.models.variational:VariationalBNN", "nuts": "tuq.models.nuts:NutsBNN"},
-    "inn": {"box": "tuq.models.box:BoxINN", "covering": "tuq.models.covering:CoveringINN"},
+    "bnn": {
+        "langevin": "tuq.models.sampled:SampledBNN",
+        "variational": "tuq.models.variational:VariationalBNN",
+        "nuts": "tuq.models.nuts:NutsBNN",
+    },
+    "inn": {
+        "posterior": "tuq.models.posterior_box:PosteriorINN",
+        "box": "tuq.models.box:BoxINN",
+        "covering": "tuq.models.covering:CoveringINN",
+    },
 }
-DEFAULT_MODEL = "ensemble"
+DEFAULT_MODEL = "bnn"
 CLASSIFIERS = tuple(name for name, entry in MODELS.items() if entry.only_classifies)
 STORED: dict[str, Any] = {}
 

@@ -1,0 +1,123 @@
+"""How the sampled network's outputs give a target: noise whose size and shape are sampled with the weights.
+
+Outputs have their rows on the last axis in the likelihood. In a prediction they have draws first and outputs last.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from tuq.core.pytrees import pytree, unchecked
+from tuq.measures.mixtures import CategoricalMixture, TailedMixture
+from tuq.models.priors import normal, scale
+from tuq.models.registry import stored
+
+_UNEVENNESS = 2.0  # The noise's log-deviation stays this near its level.
+
+
+@stored("tailed noise")
+@pytree
+class TailedNoise:
+    """Noise of mean 0 that may be uneven, skewed and heavy-tailed: two normals, one of them rare, wide and shifted.
+
+    The common one has the variance σ²(x) = exp(2·``level`` + 4·tanh(h(x)/2)) + ``floor``, for an output h. The other
+    has the weight ``share``, the deviation σ·exp(``widening``), and lies σ·``shift`` away. Each has a row per target.
+    """
+
+    level: Array
+    share: Array
+    shift: Array
+    widening: Array
+    floor: Array
+
+    @staticmethod
+    def draw(floor: Float[Array, "targets 1"]) -> "TailedNoise":
+        """NumPyro's sites for the noise, in units of the target's deviation."""
+        level = jax.nn.log_sigmoid(2.5 * normal("noise level", *floor.shape)) / 2
+        share = jax.nn.sigmoid(1.2 * normal("tail share", *floor.shape) - 1) / 2
+        widening = 1.8 * jax.nn.sigmoid(1.2 * normal("tail width", *floor.shape) - 0.8)
+        return TailedNoise(level, share, 1.5 * normal("tail shift", *floor.shape), widening, floor)
+
+    @staticmethod
+    def floor_of(y: Float[Array, "rows targets"]) -> Float[Array, "targets 1"]:
+        """The variance that rounding adds to a target recorded in steps of δ: δ²/12 (Sheppard, 1897).
+
+        Without it, the likelihood would gain more from narrow peaks on those steps than from a good mean.
+        """
+        gaps = jnp.diff(jnp.sort(y.T))
+        step = jnp.min(gaps, 1, keepdims=True, where=gaps > 0, initial=jnp.inf)
+        # A step of two deviations or more is that of a yes or no, and no sign of rounding.
+        return jnp.select([step < 1.9, step < jnp.inf], [step**2 / 12, 0.01], 0) + 1e-6
+
+    def gains(self) -> Float[Array, " outputs"]:
+        """NumPyro's sites for the size of each mean, and of each h."""
+        return scale("gains", np.repeat([0.5, -1.2], len(self.floor)), 1, 2 * len(self.floor))
+
+    def log_likelihood(self, outputs: Array, y: Array, freedom: Array) -> Float[Array, " rows"]:
+        """Each row's log-likelihood, up to a constant. At a ``freedom`` of 0 the noise is even and normal."""
+        mean, unevenness = jnp.split(outputs, 2)
+        variance, shift, widening = self._variance(freedom * unevenness), freedom * self.shift, freedom * self.widening
+        residual = (y - mean) * jax.lax.rsqrt(variance) + self.share * shift
+        common = jnp.log1p(-self.share) - residual**2 / 2
+        rare = jnp.log(self.share) - widening - ((residual - shift) * jnp.exp(-widening)) ** 2 / 2
+        return (jnp.logaddexp(common, rare) - jnp.log(variance) / 2).sum(0)
+
+    def prediction(self, outputs: Array, scaler: Any) -> TailedMixture:
+        """The prediction of stacked draws, in the target's own units."""
+        mean, unevenness = jnp.split(outputs, 2, -1)
+        noise = jax.tree.map(lambda part: _beside(mean, part[..., 0]), self)
+        share, ratio = noise.share, jnp.exp(2 * noise.widening)
+        total = 1 - share + share * ratio + share * (1 - share) * noise.shift**2
+        fields = {
+            "means": scaler.restore(mean),
+            "variances": scaler.stretch(jnp.sqrt(noise._variance(unevenness) * total)) ** 2,
+            "share": share,
+            "shift": noise.shift * jax.lax.rsqrt(total),
+            "ratio": ratio,
+        }
+        joint = scaler.mean.ndim > 0
+        return unchecked(TailedMixture, joint=joint, **(fields if joint else jax.tree.map(lambda a: a[..., 0], fields)))
+
+    def _variance(self, unevenness: Array) -> Array:
+        return jnp.exp(2 * (self.level + _UNEVENNESS * jnp.tanh(unevenness / _UNEVENNESS))) + self.floor
+
+
+@stored("label noise")
+@pytree
+class LabelNoise:
+    """A softmax, after which a share of the labels is drawn again: p = (1 − ``share``)·softmax + ``share``/classes."""
+
+    share: Array
+    classes: Float[Array, "classes 1"]
+
+    @staticmethod
+    def draw(classes: int) -> "LabelNoise":
+        """NumPyro's site for the share."""
+        return LabelNoise(jax.nn.sigmoid(2 * normal("redrawn") - 7), jnp.arange(classes, dtype=float)[:, None])
+
+    def gains(self) -> Float[Array, " outputs"]:
+        """NumPyro's site for the size of the logits."""
+        return jnp.full(len(self.classes), scale("gain", 2, 1))
+
+    def log_likelihood(self, outputs: Array, y: Array, freedom: Array) -> Float[Array, " rows"]:
+        """Each row's log-likelihood. At a ``freedom`` of 0 next to no label is drawn again."""
+        own = jnp.where(self.classes == y[None], jax.nn.log_softmax(outputs, 0), 0).sum(0)
+        redrawn = jnp.log(self.share) - 30 * (1 - freedom)
+        return jnp.logaddexp(jnp.log1p(-jnp.exp(redrawn)) + own, redrawn - math.log(len(outputs)))
+
+    def prediction(self, outputs: Array, scaler: None) -> CategoricalMixture:
+        """The prediction of stacked draws."""
+        share = _beside(outputs, self.share[:, None])
+        chances = (1 - share) * jax.nn.softmax(outputs) + share / outputs.shape[-1]
+        return unchecked(CategoricalMixture, logits=jnp.log(chances))
+
+
+Noise = TailedNoise | LabelNoise
+
+
+def _beside(outputs: Array, values: Float[Array, "draws _"]) -> Array:
+    return jnp.broadcast_to(jnp.expand_dims(values, tuple(range(1, outputs.ndim - 1))), outputs.shape)
