@@ -61,6 +61,8 @@ class Calibration:
         scaled: Whether the scores are relative to TU.
         symmetric: Whether intervals are centred on the mean.
         total: Your own function from a prediction to its TU, which takes the place of the weights.
+        by_imprecision: Whether α₂ weighs an interval network's half-width, squared in regression, in place of its EU.
+            Files of format 1 were calibrated so.
     """
 
     alphas: tuple[Array, Array]
@@ -70,6 +72,7 @@ class Calibration:
     scaled: bool = static()
     symmetric: bool = static()
     total: Callable[[Any], Array] | None = static()
+    by_imprecision: bool = static(default=False)
 
     @property
     def weights(self) -> Weights:
@@ -80,7 +83,7 @@ class Calibration:
         """α₁·AU and α₂·EU, whose sum is the calibrated total."""
         if self.total is not None:
             raise ValueError("a total of your own has no parts: give calibrate weights instead")
-        return weighted(mean_and_parts(prediction, bool(self.classes))[1], self.weights)
+        return weighted(self._mean_and_parts(prediction)[1], self.weights)
 
     def interval(self, prediction: Any, coverage: Any = 0.9) -> Interval:
         """Intervals that hold a new row's target with probability at least ``coverage``: centre + √TU·[a, b].
@@ -89,7 +92,7 @@ class Calibration:
         """
         if self.classes:
             raise ValueError("this is a calibration of class probabilities: call prediction_set")
-        mean, parts = mean_and_parts(prediction, classifying=False)
+        mean, parts = self._mean_and_parts(prediction)
         targets = self.scores.shape[1:]
         if mean.shape[mean.ndim - len(targets) :] != targets:
             raise ValueError(f"predictions must end in the targets' shape {targets}, but have shape {mean.shape}")
@@ -105,11 +108,17 @@ class Calibration:
         """
         if not self.classes:
             raise ValueError("this is a calibration of real values: call interval")
-        mean, parts = mean_and_parts(prediction, classifying=True)
+        mean, parts = self._mean_and_parts(prediction)
         if mean.shape[-1:] != (self.classes,):
             raise ValueError(f"predictions must have {self.classes} classes last, but have shape {mean.shape}")
         total = _total(prediction, parts, self.weights, self.total) if self.scaled else None
         return _prediction_set(mean, total, conformal_bound(self.scores, coverage), allow_empty)
+
+    def _mean_and_parts(self, prediction: Any) -> tuple[Array, Decomposition]:
+        mean, parts = mean_and_parts(prediction, bool(self.classes))
+        if self.by_imprecision:
+            return mean, Decomposition(parts.aleatoric, prediction.imprecision ** (1 if self.classes else 2))
+        return mean, parts
 
 
 def calibrate(prediction: Any, y: Any, total: Any = None, *, symmetric: bool = False) -> Calibration:

@@ -1,5 +1,6 @@
 """Saving a fitted model to one file, and loading it. The file holds numbers and settings, and never code."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from tuq.core.errors import first_line
 from tuq.measures.conformal import Calibration
 from tuq.models.contnn import ContNN
+from tuq.models.inn import INN
 from tuq.models.model import NetworkModel, as_model
 from tuq.saving.archive import read_archive, write_archive
 from tuq.saving.packing import pack, unpack
@@ -73,11 +75,24 @@ def read_saved(path: Path, backbone: Any = None, model: Any = None) -> tuple[Sav
         if given is not None and pack(given, [], []) != pack(saved.model, [], []):
             raise ValueError(f"the model that was handed back does not match the saved one, {saved.model}")
         _require_same_outputs(saved, unpack(header["probe"], arrays))
-        return saved, header["table"]
+        return _calibrated_as_in_format_1(saved) if header["format"] == 1 else saved, header["table"]
     except (KeyError, IndexError, TypeError) as error:
         raise ValueError(f"{path} is damaged, or from a newer tuq ({header.get('tuq')}): {error}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _calibrated_as_in_format_1(saved: Saved) -> Saved:
+    """Format 1's α₂ weighs an INN's half-width, and in a ContNN that times 1 − ``bnn_weight``."""
+    model, calibration, share = saved.model, saved.calibration, 1.0
+    if not isinstance(calibration, Calibration):
+        return saved
+    if isinstance(model, ContNN):
+        model, share = model.interval, (1 - model.bnn_weight) ** (1 if calibration.classes else 2)
+    alphas = calibration.alphas[0], calibration.alphas[1] * share
+    return saved._replace(
+        calibration=dataclasses.replace(calibration, alphas=alphas, by_imprecision=isinstance(model, INN))
+    )
 
 
 def _probe(model: Any, state: Any) -> list[Any]:

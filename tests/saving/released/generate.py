@@ -20,7 +20,9 @@ def summarise(model, state, calibration):
     if calibration is not None:
         interval = calibration.interval(prediction, 0.8)
         columns += [interval.lower, interval.upper]
-    return np.column_stack([*columns, parts.aleatoric, parts.epistemic])
+    # An interval network's file holds its squared half-width.
+    width = prediction.imprecision**2 if hasattr(prediction, "imprecision") else parts.epistemic
+    return np.column_stack([*columns, parts.aleatoric, width])
 
 
 def main(suffix):
