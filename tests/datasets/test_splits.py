@@ -58,3 +58,15 @@ def test_a_model_gets_the_groups_of_its_own_rows(tmp_path):
     assert dependency.stored_sweep(data, settings).scores()["own"]["error"] == pytest.approx(1, abs=0.2)
     splits = Splits.of(dataclasses.replace(data, y=0 * data.y), count=2)
     assert (uci.score_splits(uci.Settings(models=models, out=tmp_path), splits)["rmse"] == 0).all()
+
+
+def test_a_folder_may_hold_packed_tables(tmp_path):
+    ROWS.to_csv(tmp_path / "v1.2.csv.gz", index=False)
+    np.savez(tmp_path / "test_indices.npz", **{"v1.2": [[3, 5]]})
+    (splits,) = Source(tmp_path).suite()
+    assert (splits.dataset.name, splits.test.tolist()) == ("v1.2", [[3, 5]])
+
+
+def test_the_columns_of_test_rows_are_matched_by_name():
+    problem = tuq.Problem(tuq.Regression(), ROWS, ROWS["y"], ROWS[["y", "x"]], ROWS["y"])
+    np.testing.assert_array_equal(problem.x_test, problem.x)

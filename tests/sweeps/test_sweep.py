@@ -50,7 +50,7 @@ def test_a_sweep_works_under_jit_and_follows_its_key():
 
     np.testing.assert_allclose(jax.jit(errors)(KEY), errors(KEY), rtol=1e-6)
     np.testing.assert_allclose(jax.jit(lambda: errors(KEY))(), errors(KEY), rtol=1e-6)
-    assert not np.allclose(errors(jax.random.key(1)), errors(KEY))
+    assert not np.allclose(errors(1), errors(KEY))
 
 
 def test_only_models_that_cannot_have_changed_reuse_their_program():

@@ -43,6 +43,9 @@ class Problem:
     def __init__(
         self, task: Task, x: Any, y: Any, x_test: Any, y_test: Any, *, truth: Any = None, groups: Any = None
     ) -> None:
+        inputs.require_aligned(x, groups=groups)
+        inputs.require_aligned(x_test, y_test=y_test)
+        x_test = inputs.in_fitted_order(x_test, inputs.names_of(x))
         x, y, mask, _ = inputs.checked_examples(task, x, y, None)
         x_test, y_test = inputs.numbers(x_test, "x_test"), inputs.numbers(y_test, "y_test")
         if (x_test.shape[1:], y_test.shape) != (x.shape[1:], x_test.shape[:1] + y.shape[1:]) or not y_test.size:

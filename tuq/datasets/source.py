@@ -11,6 +11,7 @@ import numpy as np
 
 from tuq.core.checks import require_count
 from tuq.data.encoding import learn_encoding
+from tuq.data.formats import SUFFIXES, suffix_of
 from tuq.data.tables import read_table
 from tuq.datasets.dataset import EMBEDDED, Dataset, from_table, originals
 from tuq.models.repeats import hold_out
@@ -20,7 +21,6 @@ log = logging.getLogger(__name__)
 
 _SPLITS = 20
 _FEWEST_ROWS = 20
-_TABLES = (".csv", ".tsv", ".data", ".xlsx", ".parquet")
 _NOT_DATA = "published_results"
 
 
@@ -71,6 +71,11 @@ def divided(random: np.random.Generator, data: Dataset, rows: np.ndarray, count:
     return _stacked(rest), _stacked([random.permutation(own) for own in held])
 
 
+def _stem(path: Path) -> str:
+    """A table's name, without the endings of its format and its compression."""
+    return path.name[: path.name.lower().rindex(suffix_of(path))]
+
+
 def _stacked(sides: Sequence[np.ndarray]) -> np.ndarray:
     """One side of every split, cut to the smallest, since one program runs them all."""
     fewest = min(map(len, sides))
@@ -113,15 +118,15 @@ class Source:
         if (folder := self.folder) is None:
             return [Splits.of(own, None, count, seed) for own in ([self.dataset()] if self.table else self._embedded())]
         self._refuse_columns("one table; a folder's tables have the target last")
-        paths = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in _TABLES and path.stem != _NOT_DATA]
+        paths = [path for path in sorted(folder.iterdir()) if suffix_of(path) in SUFFIXES and _stem(path) != _NOT_DATA]
         if not paths:
-            raise ValueError(f"{folder} holds no table ({', '.join(_TABLES)})")
+            raise ValueError(f"{folder} holds no table ({', '.join(SUFFIXES)})")
         indices = folder / "test_indices.npz"
         try:
             tests = dict(np.load(io.BytesIO(indices.read_bytes()))) if indices.exists() else {}
         except (*DAMAGE, ValueError, TypeError):
             raise ValueError(f"{indices} is cut short, or not a .npz file of row numbers") from None
-        return [Splits.of(self._read(path, path.stem), tests.get(path.stem), count, seed) for path in paths]
+        return [Splits.of(self._read(path, _stem(path)), tests.get(_stem(path)), count, seed) for path in paths]
 
     def _embedded(self) -> list[Dataset]:
         self._refuse_columns("a TABLE")

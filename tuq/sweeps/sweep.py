@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from tuq.core.checks import nan_unless
+from tuq.core.checks import as_key, nan_unless
 from tuq.datasets.problem import Problem
 from tuq.measures.arguments import as_model_prediction
 from tuq.measures.decomposition import decompose
@@ -88,7 +88,7 @@ def grid_runner(
     if not isinstance(models, Mapping) or not models:
         raise ValueError(f"models must be a dictionary from names to models, and not empty, but is {models!r}")
     make = _cell_function if all(map(_is_immutable, models.values())) else _cell_function.__wrapped__
-    return Runner(make(tuple(models.items())), (key, problem), grid.cells(problem), block)
+    return Runner(make(tuple(models.items())), (as_key(key), problem), grid.cells(problem), block)
 
 
 @functools.lru_cache(maxsize=8)
