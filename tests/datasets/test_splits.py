@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -58,6 +59,15 @@ def test_a_model_gets_the_groups_of_its_own_rows(tmp_path):
     assert dependency.stored_sweep(data, settings).scores()["own"]["error"] == pytest.approx(1, abs=0.2)
     splits = Splits.of(dataclasses.replace(data, y=0 * data.y), count=2)
     assert (uci.score_splits(uci.Settings(models=models, out=tmp_path), splits)["rmse"] == 0).all()
+
+
+def test_traced_rows_split_alike_and_copies_among_them_give_nan():
+    def x_test(rows):
+        return tuq.Problem.split(tuq.Regression(), rows[:, :1], rows[:, 1]).x_test
+
+    rows = ROWS.to_numpy("float32")
+    np.testing.assert_array_equal(jax.jit(x_test)(rows), x_test(rows))
+    assert np.isnan(jax.jit(x_test)(np.tile(rows[:200], (2, 1)))).all()
 
 
 def test_a_folder_may_hold_packed_tables(tmp_path):

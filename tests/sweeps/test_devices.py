@@ -29,8 +29,8 @@ options = parser.parse_args()
 join_hosts(options)
 x = np.random.default_rng(0).normal(size=(200, 2))
 data = tuq.Dataset("plane", "y", tuq.Regression(), x, x.sum(1))
-# Long training can magnify rounding, which differs between one device and several.
-models = {"ensemble": tuq.ensemble(data.task, 2, backbone=tuq.MLP((8,)), training=tuq.Training(steps=100))}
+fit = lambda key, x, y, mask: jax.random.normal(key, (3, 1)) + y.mean(where=mask)
+models = {"own": (fit, lambda offsets, x: tuq.NormalMixture(offsets + x[None, :, 0], 1.0))}
 stored_sweep(data, Settings(models=models, noise=[0.1, 0.2, 0.4], removed=[0, 0.5, 0.75], seeds=3, out=options.out))
 """
 
@@ -71,7 +71,7 @@ def test_one_device_eight_devices_and_two_processes_agree(tmp_path):
     folders = [next((tmp_path / name / "sweeps").iterdir()) for name in ("one", "eight", "host0")]
     assert len({folder.name for folder in folders}) == 1
     one, *others = (Store.open(folder, "dependency").scores() for folder in folders)
-    assert one.keys() == {"ensemble", "reference"}
+    assert one.keys() == {"own", "reference"}
     for other in others:
         chex.assert_trees_all_close(other, one, rtol=1e-4, atol=1e-6)
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tuq.core.checks import require
+from tuq.core.checks import is_traced, nan_unless, require
 from tuq.core.pytrees import assign, pytree, static
 from tuq.measures.mixtures import is_label
 from tuq.models import inputs
-from tuq.models.repeats import hold_out
+from tuq.models.repeats import counted_rows, hold_out
 from tuq.models.tasks import Classification, Task
 
 MOST_TEST_ROWS = 2000
@@ -65,14 +65,27 @@ class Problem:
     def split(task: Task, x: Any, y: Any, seed: int = 0, *, truth: Any = None, groups: Any = None) -> "Problem":
         """Set aside a random fifth of the rows, up to 2,000, for testing. ``truth`` and ``groups`` are of all rows.
 
-        A row and its copies count once, and rows with the same entry in ``groups`` stay on one side.
+        A row and its copies count once, and rows with the same entry in ``groups`` stay on one side. Traced rows
+        cannot be left out, so there any copy makes the problem NaN.
         """
         inputs.require_aligned(x, groups=groups)
         x, y, _, _ = inputs.checked_examples(task, x, y, None)
-        train, test = hold_out(np.random.default_rng(seed), x, y, lambda n: np.clip(n // 5, 1, MOST_TEST_ROWS), groups)
+        random = np.random.default_rng(seed)
+        if is_traced(x, y):
+            if groups is not None:
+                raise ValueError("groups decide how many rows are tested, so split outside jit and vmap")
+            test, train = np.split(random.permutation(len(x)), [_tested(len(x))])
+            x = nan_unless(counted_rows(x, y, np.ones(len(x), bool)).all(), x)
+        else:
+            with jax.ensure_compile_time_eval():
+                train, test = hold_out(random, x, y, _tested, groups)
         groups = None if groups is None else np.asarray(groups)[train]
         truth = jax.tree.map(lambda part: part[test], _checked_truth(task, y, truth))
         return Problem(task, x[train], y[train], x[test], y[test], truth=truth, groups=groups)
+
+
+def _tested(rows: int) -> int:
+    return min(max(rows // 5, 1), MOST_TEST_ROWS)
 
 
 def _checked_truth(task: Task, y: Any, truth: Any) -> Truth | None:
