@@ -59,6 +59,12 @@ def test_honest_repeats_count(seed):
         assert len(counted(x, y)) >= 0.97 * ROWS, name
 
 
+@pytest.mark.parametrize("rows", [3000, 6000, 8000, 15000])
+def test_honest_repeats_count_where_chance_leaves_no_row_single(rows):
+    x = np.random.default_rng(0).integers(0, 2, (rows, 9))
+    assert len(counted(x, x[:, 0] + x[:, 1])) == rows
+
+
 def test_a_sparse_table_of_categories_that_was_pasted_twice_counts_once():
     random = np.random.default_rng(0)
     x, y = random.integers(0, 6, (ROWS, 3)), random.integers(0, 2, ROWS)

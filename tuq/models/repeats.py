@@ -38,9 +38,10 @@ def counted_rows(x: Any, y: Any, mask: Any) -> Any:
     earlier, times, same_x = _twins(x, y, mask)
     first = mask & (earlier == 0)
     rare = _expected_times(x, y, mask, times, same_x) < _RARE
-    # Chance leaves some rows single, so if none is, those that are least repeated are copies too.
+    # Chance thins out towards rows that occur once. Where many stop short of that, the least repeated are copies too.
     fewest = xp.min(times, where=mask, initial=len(mask))
-    witnesses = first & (rare | ((fewest > 1) & (times < 3 * fewest)))
+    stops_short = (fewest > 1) & ((first & (times == fewest)).sum() >= xp.maximum(first.sum() / 8, _FEWEST_WITNESSES))
+    witnesses = first & (rare | (stops_short & (times < 3 * fewest)))
     (typical,) = quantiles(times.astype(float), witnesses, 0.5)
     copies = xp.where(witnesses.sum() >= xp.maximum(typical, _FEWEST_WITNESSES), typical, 1)
     counted = earlier < xp.where(rare, 1, xp.maximum(xp.round(times / copies), 1))
