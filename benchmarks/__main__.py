@@ -6,6 +6,7 @@ import sys
 TOPICS = (
     "training",
     "models",
+    "sampling",
     "entropy",
     "random_sets",
     "propagation",

@@ -156,7 +156,9 @@ class SampledBNN(NetworkModel):
             return -trace["y"]["fn"].log_factor, trace["batched"]["value"]
 
         windows = max(-(-self.draws // self.chains), _FEWEST_WINDOWS)
-        return langevin(key, misfit, starts, steps, windows, lag=50 + jnp.minimum(0.75 * rows, 150 + rows / 20))
+        return langevin(
+            key, misfit, starts, steps, windows, lag=50 + jnp.minimum(0.75 * rows, 150 + jnp.sqrt(rows) * 2)
+        )
 
     def _whole_prior(self, key: PRNGKeyArray, network: Network, examples: Examples) -> Prior | None:
         """The prior over all the weights, or None for a backbone that is too costly to sample whole."""
@@ -196,7 +198,9 @@ class SampledBNN(NetworkModel):
                 return drawn[1].log_likelihood(prior.apply(network, drawn[0], inputs), y, freedom)
 
             numpyro.deterministic("batched", batch < blocks.count)
-            numpyro.factor("y", blocks.total(of_rows, draw(), batch, step))
+            # Steps shrink as rows are added, so the warm-up counts a large table as a small one that grows.
+            counted = jnp.minimum(_BATCH / blocks.count, 1) ** (1 - progress**2)
+            numpyro.factor("y", counted * blocks.total(of_rows, draw(), batch, step))
 
         sites = jax.eval_shape(lambda: {name: site["value"] for name, site in _sites(draw).items()})
         zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, sites))
