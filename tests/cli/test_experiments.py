@@ -23,7 +23,7 @@ def table(tmp_path, monkeypatch):
 
 
 def test_dependency_on_a_users_table(table, capsys):
-    flags = "--target kind --out out --models BNN --noise 0,0.5 --removed 0 0.5 --seeds 2"
+    flags = "--target kind --out out --models Ensemble --noise 0,0.5 --removed 0 0.5 --seeds 2"
     assert main(["dependency", table, *flags.split()]) == 0
     printed = capsys.readouterr()
     assert "classification among 3 classes" in printed.err and "8/8" in printed.err

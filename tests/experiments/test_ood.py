@@ -36,3 +36,15 @@ def test_focal_sets_are_budgeted_without_the_class_that_is_left_out(tmp_path, mo
     assert results[["model", "left_out"]].to_numpy().tolist() == [
         [model, absent] for model in ("rsnn", "nearest neighbour") for absent in (0, 1)
     ]
+
+
+def test_no_label_is_redrawn_as_the_class_that_is_left_out(tmp_path):
+    def fit(key, x, y, mask):
+        return jnp.sum(jnp.eye(3)[y], 0, where=mask[:, None]) == 0
+
+    def predict(absent, x):
+        unseen = absent[jnp.round(x[:, 0]).astype(int)] * 1.0
+        return types.SimpleNamespace(mean=jnp.full((len(x), 3), 1 / 3), aleatoric=0 * unseen, epistemic=unseen)
+
+    results = score_left_out(Settings(models={"own": (fit, predict)}, noise=[1], out=tmp_path), DATA)
+    assert results.query("model == 'own'")["auroc"].tolist() == [1, 1, 1]

@@ -102,3 +102,9 @@ def test_the_command_refuses_before_it_fits(flags, message, tmp_path, capsys, mo
     monkeypatch.setattr("tuq.cli.experiment.configure", lambda **_: None)
     assert main(["total", "--out", str(tmp_path), *flags]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_the_quantile_network_leaves_equal_tails():
+    network, y = baseline_networks(0.8)["quantile"], jnp.linspace(0, 1, 1001)[:, None]
+    slopes = jax.grad(lambda ends: network.loss(ends, y))(jnp.array([[0.1, 0.9]]))
+    np.testing.assert_allclose(slopes, 0, atol=1e-3)

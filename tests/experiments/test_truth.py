@@ -7,6 +7,7 @@ import pytest
 
 import tuq
 from tuq.cli.main import main
+from tuq.experiments.truth import Settings, draws
 
 PLANE = tuq.KnownProblem("a plane", lambda random, rows: random.normal(size=(rows, 20)), lambda x: x.sum(0))
 COIN = tuq.KnownProblem("a coin", lambda random, rows: random.normal(size=(rows, 1)), lambda x: [0 * x[0], x[0] ** 0])
@@ -56,3 +57,8 @@ def test_the_command_refuses_before_it_fits(flags, message, tmp_path, capsys, mo
     monkeypatch.setattr("tuq.cli.experiment.configure", lambda **_: None)
     assert main(["truth", "--out", str(tmp_path), *flags.split()]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_no_two_seeds_or_sides_share_a_row():
+    samples = [sample for *_, train, test in draws(Settings(noise=[0.1], seeds=3), PLANE) for sample in (train, test)]
+    assert len({sample.x[0, 0] for sample in samples}) == 6

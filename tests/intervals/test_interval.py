@@ -42,3 +42,11 @@ def test_operators_take_traced_and_numpy_numbers_and_refuse_others():
         np.testing.assert_allclose([square.lower, square.upper], [0, 4], atol=1e-5)
     with pytest.raises(TypeError, match="'Interval' and 'str'"):
         box + "1"
+
+
+def test_an_interval_that_only_overlaps_is_not_contained():
+    assert Interval(0, 2).contains(Interval([0, 1, -1], [2, 3, 1])).tolist() == [True, False, False]
+
+
+def test_a_lower_end_that_overflows_stays_finite():
+    assert 1e38 < (Interval(3e38, 3e38) * 2).lower < np.inf

@@ -70,3 +70,10 @@ def test_whichever_byte_of_a_block_is_damaged_the_scores_are_right_or_refused(tm
             assert str(error).startswith(f"{path} is damaged")
             refused += 1
     assert refused > len(whole) / 6
+
+
+def test_blocks_that_interleave_are_put_in_order(tmp_path):
+    store = Store.create(tmp_path, "test", runner(), {})
+    for cells in ([0, 5, 6], [1, 2, 3, 4, 5]):  # As runs with other sizes of block leave them.
+        np.savez(store.folder / f"cells-{cells[0]:07d}", cells=cells, example_cells=[], **{"scores/a": CELLS[cells]})
+    np.testing.assert_array_equal(store.scores()["a"], CELLS)

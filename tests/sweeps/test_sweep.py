@@ -156,3 +156,9 @@ def test_a_bad_grid_is_named(settings, message):
 def test_a_fit_without_a_mask_is_named(fit):
     with pytest.raises(ValueError, match=r"fit must take \(key, x, y, mask\)"):
         tuq.sweep(KEY, {"own": (fit, constant_predict)}, LINE, GRID)
+
+
+def test_the_noise_of_test_targets_is_not_that_of_training_targets():
+    problem = tuq.Problem(tuq.Regression(), X, X[:, 0], X, X[:, 0])
+    _, y, _, y_test = disturb(KEY, problem, Cell(1.0, 0.0, 5000, 0))
+    assert abs(np.corrcoef(y - problem.y, y_test - problem.y)[0, 1]) < 0.05

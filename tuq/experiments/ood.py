@@ -12,7 +12,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ from tuq.experiments._neighbours import in_standard_units, nearest
 from tuq.experiments._settings import DataSettings
 from tuq.measures import metrics
 from tuq.measures.decomposition import decompose
-from tuq.measures.protocols import provides
+from tuq.measures.protocols import Imprecise, provides
 from tuq.models.contnn import predict_with_each
 from tuq.models.network import CNN
 from tuq.models.tasks import Classification
@@ -41,12 +41,6 @@ from tuq.sweeps.sweep import for_test_rows
 
 BASELINE = "nearest neighbour"
 _IMPRECISION = "auroc_imprecision"
-
-
-class Imprecise(Protocol):
-    """A prediction that has a half-width for each row."""
-
-    imprecision: Array
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

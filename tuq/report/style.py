@@ -82,7 +82,11 @@ def listed(names: list[str]) -> str:
 
 
 def number(value: float, digits: int = 3) -> str:
-    """``value`` to about ``digits`` significant figures, or a dash if it is not defined."""
+    """``value`` to about ``digits`` significant figures, or a dash if it is not defined.
+
+    >>> number(12345.6), number(0.012345, 2), number(math.nan)
+    ('12,346', '0.012', '–')
+    """
     if not math.isfinite(value):
         return "–"
     return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e6 else f"{value:.{digits}g}"
