@@ -164,18 +164,28 @@ class NetworkModel(abc.ABC):
         """How many outputs the head has."""
         return self.task.outputs(y)
 
-    def train_network(self, key: PRNGKeyArray, network: Network, examples: Examples, objective: Objective) -> Variables:
-        """Train one network on ``objective.loss``, stopped by ``objective.score``."""
+    def train_network(
+        self,
+        key: PRNGKeyArray,
+        network: Network,
+        examples: Examples,
+        objective: Objective,
+        penalty: Callable[[Variables], Any] = lambda _: 0,
+        **settings: Any,
+    ) -> Variables:
+        """Train one network on ``objective.loss`` plus ``penalty``, stopped by ``objective.score``."""
 
         def loss(variables: Variables, key: PRNGKeyArray, x: Array, y: Array) -> tuple[Array, Variables]:
             outputs, updated = network.apply_training(variables, key, x)
-            return objective.loss(outputs, y), updated
+            return objective.loss(outputs, y) + penalty(variables), updated
 
         def score(variables: Variables, x: Array, y: Array, weights: Array) -> Array:
             return objective.score(network.evaluate(variables, x), y, weights)
 
         start_key, training_key = jax.random.split(key)
-        return self.training.run(training_key, dict(network.init(start_key, examples.x[:1])), examples, loss, score)
+        return self.training.run(
+            training_key, dict(network.init(start_key, examples.x[:1])), examples, loss, score, **settings
+        )
 
     def network(self, outputs: int) -> Network:
         """The backbone, or else the task's default one, under a head of this many outputs."""

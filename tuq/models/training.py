@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -78,8 +79,13 @@ class Training:
         loss: Loss,
         score: Score,
         weight_decay: float = 0.05,
+        quiet: float = -math.inf,
     ) -> Variables:
-        """Minimise ``loss`` over the ``"params"`` of ``variables``. Returns NaN if no round had a finite score."""
+        """Minimise ``loss`` over the ``"params"`` of ``variables``. Returns NaN if no round had a finite score.
+
+        A score under ``quiet`` shows that the fit, and not the noise, is the limit. With the default steps and
+        optimiser, training then goes on along a second cosine, three times as long.
+        """
         steps = self.steps or jnp.clip(examples.training_count * (100 / self.batch_size), 4_000, 30_000)
         rounds = jnp.ceil(steps / STEPS_PER_ROUND)
         optimizer = self.optimizer or optax.adamw(_schedule(rounds * STEPS_PER_ROUND), weight_decay=weight_decay)
@@ -112,7 +118,8 @@ class Training:
             if self.patience is None:
                 return now.round < rounds
             wait = jnp.maximum(jnp.maximum(self.patience, rounds / 7), now.last_gain)
-            return (now.round < rounds) & (now.round <= now.last_gain + wait)
+            extended = self.steps is None and self.optimizer is None and now.best_score < quiet
+            return (now.round < rounds) & (now.round <= now.last_gain + wait) | extended & (now.round < 4 * rounds)
 
         zero, nothing = jnp.array(0), _averaged(variables, variables, jnp.nan)
         with _blamed_on_optimizer():
@@ -145,6 +152,7 @@ def _blamed_on_optimizer() -> Iterator[None]:
 
 def _schedule(steps: Array) -> optax.Schedule:
     def learning_rate(step: Any) -> Array:
-        return 0.01 * jnp.minimum((step + 1) / STEPS_PER_ROUND, 0.5 + 0.5 * jnp.cos(jnp.pi * step / steps))
+        step, length = jnp.where(step < steps, step, step - steps), jnp.where(step < steps, steps, 3 * steps)
+        return 0.01 * jnp.minimum((step + 1) / STEPS_PER_ROUND, 0.5 + 0.5 * jnp.cos(jnp.pi * step / length))
 
     return learning_rate
