@@ -1,5 +1,6 @@
 import functools
 import io
+import warnings
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -174,3 +175,10 @@ def test_neither_copies_nor_a_groups_rows_both_train_and_calibrate(group):
     model = (lambda key, x, y, mask: jnp.array(x[:, 0]).round(), predict)  # Far off for a patient that it saw.
     _, quality = fit_table(table, learn_encoding(table, "y", group=group), model)
     assert quality["rows"] == (36 if group else 19) and quality["rmse"] < 1
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_models_warning_is_a_plain_note(run, monkeypatch):
+    monkeypatch.setattr("tuq.cli.fit.run", lambda options: warnings.warn("not converged", RuntimeWarning, stacklevel=1))
+    run("fit", ROWS, "--target", "size")
+    assert run.said == "not converged\n"

@@ -10,6 +10,7 @@ import logging
 import os
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -37,7 +38,9 @@ def main(arguments: Sequence[str] | None = None, settings: Any = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        options.run(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)  # A note, not a place in code.
+            options.run(options)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, OSError, MemoryError, RuntimeError) as error:
