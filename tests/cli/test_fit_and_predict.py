@@ -50,7 +50,10 @@ def frame(text):
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*.tuq")), ids=lambda path: path.stem)
 def test_models_from_earlier_processes_and_versions_predict_the_same(run, path):
     expected = pd.read_csv(path.with_suffix(".csv")).replace("=1+1", "'=1+1")
-    pd.testing.assert_frame_equal(frame(run("predict", path, ROWS)), expected, rtol=1e-3, atol=1e-4)
+    found = frame(run("predict", path, ROWS))
+    # Format 1 gave an INN's half-width as its EU, which is now in nats.
+    same = [name for name in expected if path.stem != "inn-1" or name not in ("epistemic", "total")]
+    pd.testing.assert_frame_equal(found[same], expected[same], rtol=1e-3, atol=1e-4)
     assert "unseen label in 1 cell ('green' in data row 4)" in run.said
     assert "column 'size': 1 cell without a number" in run.said
 

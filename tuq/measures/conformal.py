@@ -116,7 +116,7 @@ class Calibration:
 
     def _mean_and_parts(self, prediction: Any) -> tuple[Array, Decomposition]:
         mean, parts = mean_and_parts(prediction, bool(self.classes))
-        if self.by_imprecision:
+        if self.by_imprecision and not is_array(prediction):
             return mean, Decomposition(parts.aleatoric, prediction.imprecision ** (1 if self.classes else 2))
         return mean, parts
 
