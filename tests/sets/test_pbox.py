@@ -135,7 +135,7 @@ def test_batches_pass_into_and_out_of_vmap():
         (lambda: uniforms(-0.5), "lower_cdf must nowhere exceed upper_cdf"),
         (lambda: PBox.from_distributions(dist.Normal(5.0, 2.0), dist.Normal(0.0, 1.0)), "nowhere exceed"),
         (lambda: PBox.from_distributions(dist.Normal(0.0, -1.0, validate_args=False)), "not valid"),
-        (lambda: PBox.from_distributions(dist.VonMises(0.0, 1.0)), "needs a cdf"),
+        (lambda: PBox.from_distributions(dist.TruncatedPolyaGamma()), "needs a cdf"),
         (lambda: PBox.from_family(dist.Normal, [0, 1], 1.0), "tuq.Interval"),
         (lambda: PBox.from_samples([1, np.nan]), r"finite, but at index \[1\]"),
         (lambda: PBox.from_data([1, 2], support=Interval(0, 1)), "in the support"),

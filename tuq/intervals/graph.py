@@ -14,6 +14,8 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from tuq.intervals.bounds import Bounds, Value, is_bounds
+from tuq.intervals.constants import rounding_to
+from tuq.intervals.entry import WHOLE
 from tuq.intervals.jaxprs import result_types
 from tuq.intervals.rounding import is_float, widened
 
@@ -32,6 +34,11 @@ class Node:
     operands: tuple["Node", ...] = ()
     constant: Any = None  # The number in every element, if it is known while tracing.
     is_tight: bool = False  # A pattern gave the value.
+    nearest: Any = None  # A rounded constant as JAX holds it, which is near enough for a matrix product.
+    unwrapped: Bounds | None = None  # An integer constant that its type cannot hold, in floats.
+    undefined: Any = None  # Where the value may be NaN; see undefined.py, which fills in these three.
+    is_mixed: bool = False  # An open choice lies behind it.
+    is_examined: bool = False
     order: int = dataclasses.field(default_factory=itertools.count().__next__)  # Operands come first.
 
     @property
@@ -62,13 +69,14 @@ def scalar(value: Any, dtype: Any) -> Node:
     plainly exact: a short binary fraction, or equal to the decimal that it prints as.
     """
     number = widened(np.asarray(value, dtype))[()]
+    if number.dtype == np.float64 and WHOLE <= abs(number) < 2.0**64:  # It may have been an integer.
+        return Node(rounding_to(number), constant=number.item())
     if number.dtype != np.float32 or not abs(number) < np.finfo(np.float32).max:
         return Node(number, constant=number.item())
     short = (math.frexp(number)[0] * 2**12).is_integer() and not 0 < abs(number) < np.finfo(np.float32).tiny
     if short or Fraction(str(number)) == number.item():
         return Node(number, constant=number.item())
-    step = max(np.spacing(abs(number)), np.finfo(np.float32).tiny)
-    return Node(Bounds(number - step, number + step), constant=number.item())
+    return Node(rounding_to(number), constant=number.item())
 
 
 def folded(equation: JaxprEqn, operands: Sequence[Node]) -> Node | None:

@@ -1,8 +1,10 @@
 """Closed intervals of real numbers, one for each element of an array."""
 
 import functools
+import numbers
 import operator
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import jax
@@ -13,20 +15,21 @@ from jaxtyping import Bool
 
 from tuq.core.checks import is_traced, nan_unless, require
 from tuq.core.pytrees import assign, pytree, unchecked
-from tuq.intervals.bounds import Bounds, Value, as_bounds
+from tuq.intervals.bounds import Bounds, Value, as_bounds, is_bounds
+from tuq.intervals.entry import as_given, cast_toward, entered, outward, past_subnormals
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.jaxprs import compiled
 from tuq.intervals.ranges import tight_range
-from tuq.intervals.rounding import cast_toward, outward, working_dtype
+from tuq.intervals.rounding import is_float, working_dtype
 
-_Operand = jax.Array | np.ndarray | np.generic | int | float | list | tuple
+_Operand = jax.Array | np.ndarray | np.generic | numbers.Real | Decimal | list | tuple
 
 
 def _operator(function: Callable[..., Array], *, reflected: bool = False) -> Callable[..., "Interval"]:
     def method(*operands: Any) -> Any:
         if not all(isinstance(value, _Operand | Interval) for value in operands):
             return NotImplemented  # A p-box, say, knows how to take an Interval.
-        arrays = [as_operand(_as_array(x, float) if isinstance(x, list | tuple | int) else x) for x in operands]
+        arrays = [as_operand(x, real=isinstance(x, int | list | tuple)) for x in operands]
         return as_interval(compiled(enclose, function)(*(reversed(arrays) if reflected else arrays)))
 
     return method
@@ -50,8 +53,8 @@ class Interval(Bounds):
     __array_ufunc__ = None  # Makes NumPy arrays defer to the reflected operators.
 
     def __init__(self, lower: Any, upper: Any) -> None:
-        dtype = working_dtype(*jax.tree.leaves((lower, upper)))
-        lower, upper = _as_array(lower), _as_array(upper)
+        dtype = working_dtype(lower, upper)
+        lower, upper = as_given(lower), as_given(upper)
         if np.iscomplexobj(lower) or np.iscomplexobj(upper):
             raise ValueError(f"lower and upper must be real, but their types are {lower.dtype} and {upper.dtype}")
         shape = np.broadcast_shapes(lower.shape, upper.shape)
@@ -65,13 +68,14 @@ class Interval(Bounds):
                 valid = ends[0] <= ends[1]
             require(valid, "lower must not exceed upper", lower=lower, upper=upper)
             ends = [nan_unless(valid, end) for end in ends]
+        if isinstance(lower, jax.Array) or isinstance(upper, jax.Array):
+            ends = past_subnormals(*ends)
         assign(self, lower=ends[0], upper=ends[1])
 
     def contains(self, x: Any) -> Bool[Array, "..."]:
         """Whether each element of ``x``, an array or an Interval, lies inside. Float64 values are not rounded first."""
         if not isinstance(x, Interval):
-            x, dtype = _as_array(x), working_dtype(self.lower, *jax.tree.leaves(x))
-            x = between(*outward(x, dtype))
+            x = outward(x, working_dtype(self.lower, as_given(x)))
         lower, upper, least, most = jnp.broadcast_arrays(self.lower, self.upper, x.lower, x.upper)
         return (lower <= least) & (most <= upper)
 
@@ -83,9 +87,12 @@ class Interval(Bounds):
         return tight_range(f, self, **options).bounds
 
     def __pow__(self, exponent: Any) -> "Interval":
-        if isinstance(exponent, int):
+        if isinstance(exponent, int) and abs(exponent) < 2**31:
             return _operator(_power(exponent))(self)
         return _operator(operator.pow)(self, exponent)
+
+    def __neg__(self) -> "Interval":
+        return between(-self.upper, -self.lower) if is_float(self.dtype) else _operator(operator.neg)(self)
 
     __abs__ = _operator(operator.abs)
     __add__ = __radd__ = _operator(operator.add)
@@ -112,21 +119,9 @@ def as_interval(value: Value) -> Interval:
     return between(box.lower, box.upper)
 
 
-def as_operand(value: Any) -> Any:
-    """An array or Interval for JAX to work on: a host number that JAX would round becomes the Interval around it."""
-    if is_interval(value) or isinstance(value, jax.Array):
-        return value
-    value = _as_array(value)
-    if isinstance(value, jax.Array) or value.dtype != np.float64 or working_dtype(value) == np.float64:
-        return value
-    lower, upper = outward(value, np.float32)
-    return lower if np.array_equal(lower, upper, equal_nan=True) else between(lower, upper)
-
-
-def _as_array(value: Any, dtype: Any = None) -> Any:
-    if isinstance(value, jax.Array):
-        return value
-    return jnp.asarray(value, dtype) if is_traced(value) else np.asarray(value, dtype)
+def as_operand(value: Any, real: bool = False) -> Any:
+    """An array or Interval for JAX to work on: a number that JAX cannot hold becomes the Interval around it."""
+    return value if is_interval(value) or not is_bounds(value := entered(value, real)) else as_interval(value)
 
 
 @functools.cache

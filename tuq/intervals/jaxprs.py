@@ -3,14 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from jax.scipy import special
 
 # Primitives that only call a jaxpr. A custom derivative does not change the function's value.
@@ -66,6 +66,33 @@ def walk(
             results = step(equation, operands)
         values.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def inner_programs(equation: JaxprEqn) -> list[Any]:
+    """The jaxprs that an equation calls, each with its constants."""
+    values = [item for value in equation.params.values() for item in (value if isinstance(value, tuple) else [value])]
+    return [value for value in values if isinstance(value, Jaxpr | ClosedJaxpr)]
+
+
+def equations(program: Any) -> Iterator[JaxprEqn]:
+    """Every equation of a jaxpr and of those that it calls."""
+    for equation in getattr(program, "jaxpr", program).eqns:
+        yield equation
+        for inner in inner_programs(equation):
+            yield from equations(inner)
+
+
+def host_constants(program: Any) -> Iterator[np.ndarray]:
+    """The numbers and NumPy arrays in a jaxpr and in those that it calls, each in the type that it has there."""
+    jaxpr = getattr(program, "jaxpr", program)
+    atoms: list[Any] = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
+    literals: list[Any] = [(atom, atom.val) for atom in atoms if isinstance(atom, Literal)]
+    for atom, value in [*zip(jaxpr.constvars, getattr(program, "consts", ()), strict=False), *literals]:
+        if isinstance(value, np.ndarray | np.generic | float | int):
+            yield np.asarray(value, atom.aval.dtype)
+    for equation in jaxpr.eqns:
+        for inner in inner_programs(equation):
+            yield from host_constants(inner)
 
 
 def bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:

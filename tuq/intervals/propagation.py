@@ -2,6 +2,8 @@
 
 import functools
 from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Primitive
 
 from tuq.intervals.bounds import Bounds, is_bounds
+from tuq.intervals.entry import as_given
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.interval import as_interval, as_operand, is_interval
 from tuq.intervals.jaxprs import compiled, forget_compiled, result_types
@@ -24,8 +27,8 @@ def propagate(f: Callable[..., Any]) -> Callable[..., Any]:
     enclosure of its range, padded for rounding, so that F(X) ⊇ {f(x) : x ∈ X}.
 
     Any argument may be a pytree that holds Intervals, and every leaf of the result is an Interval. Python integers,
-    Booleans, strings and functions reach ``f`` as they are. As under ``jit``, ``f`` must be pure: it is traced once for
-    each shape.
+    Booleans, strings and functions reach ``f`` as they are. As under ``jit``, ``f`` must be pure: it is compiled once
+    for each shape.
 
     >>> from tuq import Interval
     >>> box = propagate(lambda x, shift: jnp.where(x < 0, -x, x) + shift)(Interval(-3, 1), 1.0)
@@ -36,8 +39,8 @@ def propagate(f: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(f, updated=())
     def enclosure(*arguments: Any, **keywords: Any) -> Any:
         leaves, tree = jax.tree.flatten(_stacked((arguments, keywords)), is_leaf=is_interval)
-        operands = [as_operand(leaf) if _is_numeric(leaf) else None for leaf in leaves]
-        fixed = tuple(None if _is_numeric(leaf) else (type(leaf), leaf) for leaf in leaves)
+        operands = [as_operand(leaf) if is_numeric(leaf) else None for leaf in leaves]
+        fixed = tuple(None if is_numeric(leaf) else (type(leaf), leaf) for leaf in leaves)
         return compiled(_enclosure, f, static=1)((tree, fixed), operands)
 
     return enclosure
@@ -81,11 +84,14 @@ def _enclosure(f: Callable[..., Any], settings: tuple[Any, tuple[Any, ...]], ope
         arguments, keywords = tree.unflatten(leaves)
         return f(*arguments, **keywords)
 
-    return jax.tree.map(as_interval, enclose(call, operands, read=by_monotonicity), is_leaf=is_bounds)
+    return jax.tree.map(as_interval, enclose(call, operands, read=by_monotonicity, written=None), is_leaf=is_bounds)
 
 
-def _is_numeric(leaf: Any) -> bool:
-    return is_interval(leaf) or isinstance(leaf, jax.Array | np.ndarray | np.generic | float)
+def is_numeric(leaf: Any) -> bool:
+    """Whether ``leaf`` is an operand. A Python integer is one only if JAX could not take it as it is."""
+    if isinstance(leaf, int):
+        return not -(limit := np.iinfo(jax.dtypes.canonicalize_dtype(int)).max) <= leaf <= limit
+    return is_interval(leaf) or isinstance(leaf, jax.Array | np.ndarray | np.generic | float | Fraction | Decimal)
 
 
 def _stacked(arguments: Any) -> Any:
@@ -96,4 +102,4 @@ def _stacked(arguments: Any) -> Any:
         numbers = isinstance(value, list) and all(isinstance(item, int | float) for item in items)
         return numbers and any(isinstance(item, float) for item in items)
 
-    return jax.tree.map(lambda value: np.asarray(value) if is_numbers(value) else value, arguments, is_leaf=is_numbers)
+    return jax.tree.map(lambda value: as_given(value) if is_numbers(value) else value, arguments, is_leaf=is_numbers)

@@ -13,9 +13,11 @@ from tuq.core.checks import require
 from tuq.core.fusion import stored
 from tuq.core.pytrees import pytree
 from tuq.intervals.bounds import Bounds, as_bounds, is_bounds, like
+from tuq.intervals.constants import Written, trace
+from tuq.intervals.entry import outward
 from tuq.intervals.interpreter import enclose
 from tuq.intervals.jaxprs import compiled
-from tuq.intervals.rounding import finite, is_float
+from tuq.intervals.rounding import down, finite, is_float
 from tuq.intervals.rules.arithmetic import add, multiply, subtract
 from tuq.intervals.rules.sums import summed
 from tuq.intervals.slopes import slopes
@@ -57,6 +59,11 @@ class _Infimum(NamedTuple):
     boxes: Array
 
 
+class _Objective(NamedTuple):
+    function: Callable[..., Array]
+    written: Written
+
+
 class _Pool(NamedTuple):
     boxes: Bounds
     bounds: Array  # +inf in an empty slot.
@@ -80,7 +87,7 @@ def tight_range(f: Callable[[Any], Array], box: Any, *, tolerance: float | None 
 
     The bounds always contain the range. The search for each end stops within ``tolerance`` of it, at the rounding
     error of f, or after ``budget`` boxes. The default tolerance is 1e-4, times the largest |f| seen if that is below 1.
-    The derivative of a bound is that of f at the best point found.
+    ``converged`` says whether it was met. The derivative of a bound is that of f at the best point found.
 
     >>> from tuq import Interval
     >>> result = tight_range(lambda x: (x[0] + x[1]) ** x[0], Interval([0.1, 0.0], [1.0, 1.0]))
@@ -93,41 +100,47 @@ def tight_range(f: Callable[[Any], Array], box: Any, *, tolerance: float | None 
     require(budget >= 1, "budget must be at least 1", budget=budget)
     if tolerance is not None:
         require(tolerance >= 0, "tolerance must not be negative", tolerance=tolerance)
-    return compiled(_range, f, static=1)(int(budget), box, tolerance)
+    allowed = None if tolerance is None else outward(tolerance, leaves[0].dtype).lower
+    return compiled(_range, f, static=1)(int(budget), box, allowed)
 
 
 def _range(f: Callable[[Any], Array], budget: int, boxes: Any, tolerance: Array | None) -> Range:
     lower, unravel = ravel_pytree(jax.tree.map(lambda box: box.lower, boxes, is_leaf=is_bounds))
     upper, _ = ravel_pytree(jax.tree.map(lambda box: box.upper, boxes, is_leaf=is_bounds))
-    program, result = jax.make_jaxpr(lambda x: jnp.asarray(f(unravel(x)), lower.dtype), return_shape=True)(lower)
+    ends, tree = jax.tree.flatten(unravel(lower))
+    program, result, written = trace(lambda *x: _as_floats(f(jax.tree.unflatten(tree, x)), x), *ends)
     varied = [isinstance(value, jax.core.Tracer) for value in program.consts]
 
     def objective(x: Array, captured: list[Array], goal: Array) -> Array:
         """Element ``goal`` of (f, −f). What f captured from an outer trace is passed in, to be differentiated."""
         given = iter(captured)
         constants = [next(given) if traced else value for traced, value in zip(varied, program.consts, strict=True)]
-        values = jax.core.eval_jaxpr(program.jaxpr, constants, x)[0].ravel()
+        values = jax.core.eval_jaxpr(program.jaxpr, constants, *jax.tree.leaves(unravel(x)))[0].ravel()
         return jnp.concatenate([values, -values])[goal]
 
     captured = [value for traced, value in zip(varied, program.consts, strict=True) if traced]
-    search = functools.partial(_differentiable_infimum, objective, budget, Bounds(lower, upper), captured, tolerance)
+    box = Bounds(lower, upper)
+    search = functools.partial(_with_derivative, _Objective(objective, written), budget, box, captured, tolerance)
     found = lax.map(search, jnp.arange(2 * result.size))
     low, high = (jax.tree.map(lambda x, i=i: x.reshape(2, *result.shape, *x.shape[1:])[i], found) for i in (0, 1))
-    for _ in result.shape:
-        unravel = jax.vmap(unravel)
+    points = functools.reduce(lambda inner, _: jax.vmap(inner), result.shape, unravel)
     return Range(
         bounds=like(jax.tree.leaves(boxes, is_leaf=is_bounds)[0], Bounds(low.bound, -high.bound)),
         minimum=low.attained,
         maximum=-high.attained,
-        argmin=unravel(low.point),
-        argmax=unravel(high.point),
+        argmin=points(low.point),
+        argmax=points(high.point),
         converged=low.converged & high.converged,
         boxes=low.boxes + high.boxes,
     )
 
 
-def _differentiable_infimum(
-    objective: Callable[..., Array], budget: int, box: Bounds, captured: list[Array], tolerance: Any, goal: Array
+def _as_floats(values: Any, like: tuple[Array, ...]) -> Array:
+    return jnp.asarray(values, jnp.result_type(*like))
+
+
+def _with_derivative(
+    objective: _Objective, budget: int, box: Bounds, captured: list[Array], tolerance: Any, goal: Array
 ) -> _Infimum:
     """The search, with the envelope theorem's derivative in place of its own."""
     fixed_box, fixed, tolerance = lax.stop_gradient((box, captured, tolerance))
@@ -140,7 +153,7 @@ def _differentiable_infimum(
     @zero.defjvp
     def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         (box, captured, point, goal), (box_change, captured_change, _, _) = primals, tangents
-        slope, others = jax.grad(objective, (0, 1), allow_int=True)(point, captured, goal)
+        slope, others = jax.grad(objective.function, (0, 1), allow_int=True)(point, captured, goal)
         pressed = jnp.where(slope > 0, point == box.lower, point == box.upper)
         change = jnp.vdot(finite(slope) * pressed, jnp.where(slope > 0, box_change.lower, box_change.upper))
         for value, other, other_change in zip(captured, others, captured_change, strict=True):
@@ -153,7 +166,7 @@ def _differentiable_infimum(
     return found._replace(bound=bound, attained=attained, converged=found.converged & valid)
 
 
-def _infimum(f: Callable[..., Array], box: Bounds, given: tuple, tolerance: Array | None, budget: int) -> _Infimum:
+def _infimum(f: _Objective, box: Bounds, given: tuple, tolerance: Array | None, budget: int) -> _Infimum:
     """Minimise a scalar ``f(x, *given)`` over a flat ``box``."""
     size = max(min(_POOL, budget), 2 * _BATCH)
     pool = _Pool(
@@ -164,14 +177,15 @@ def _infimum(f: Callable[..., Array], box: Bounds, given: tuple, tolerance: Arra
     nothing = jnp.array(jnp.inf, box.dtype)
     start = _State(pool, nothing, Bounds(nothing, nothing), _centre(box), jnp.zeros_like(nothing), jnp.array(0))
 
-    def target(state: _State) -> Array:
-        """The bound that is good enough: within the tolerance, or within the rounding error of f itself."""
-        allowed = _DEFAULT_TOLERANCE * jnp.minimum(state.scale, 1) if tolerance is None else tolerance
-        return state.best.upper - jnp.maximum(allowed, 4 * jnp.nan_to_num(state.best.width, posinf=0))
+    def allowed(state: _State) -> Array:
+        return down(_DEFAULT_TOLERANCE * jnp.minimum(state.scale, 1), 1, True) if tolerance is None else tolerance
 
     def unfinished(state: _State) -> Array:
-        least = state.pool.bounds.min()
-        return (least < target(state)) & (state.retired > -jnp.inf) & (state.boxes < budget) | (state.boxes == 0)
+        """A tolerance under the rounding error of f itself cannot be met, so the search stops near that."""
+        rounding = jnp.nan_to_num(state.best.width, posinf=0)
+        enough = jnp.where(allowed(state) > rounding, allowed(state), 4 * rounding)
+        short = Bounds(state.pool.bounds.min(), state.best.upper).width > enough
+        return short & (state.retired > -jnp.inf) & (state.boxes < budget) | (state.boxes == 0)
 
     def turn(state: _State) -> _State:
         pool = state.pool
@@ -188,7 +202,7 @@ def _infimum(f: Callable[..., Array], box: Bounds, given: tuple, tolerance: Arra
             (values, points),
             (state.best, state.point),
         )
-        scale = jnp.maximum(state.scale, jnp.max(jnp.abs(jnp.nan_to_num(heights, posinf=0))))
+        scale = jnp.maximum(state.scale, jnp.max(finite(jnp.abs(heights))))
 
         spent = axes < 0
         worst = lax.top_k(jnp.maximum(pool.bounds, jnp.finfo(box.dtype).min).at[parents].set(-jnp.inf), _BATCH)[1]
@@ -200,18 +214,19 @@ def _infimum(f: Callable[..., Array], box: Bounds, given: tuple, tolerance: Arra
     state = lax.while_loop(unfinished, turn, start)
     bound = jnp.minimum(state.pool.bounds.min(), state.retired)
     bound = jnp.where(jnp.isposinf(bound), jnp.nan, bound)
-    return _Infimum(bound, state.best.upper, state.point, bound >= target(state), state.boxes)
+    converged = Bounds(bound, state.best.upper).width <= allowed(state)
+    return _Infimum(bound, state.best.upper, state.point, converged, state.boxes)
 
 
-def _examine(f: Callable[..., Array], given: tuple, box: Bounds, cut: Array) -> tuple[Any, ...]:
+def _examine(f: _Objective, given: tuple, box: Bounds, cut: Array) -> tuple[Any, ...]:
     """Shrink a box to the face that holds its infimum, bound that, and choose its next axis (−1 if there is none)."""
     box = jax.tree.map(stored, box)
-    gradient = jax.tree.map(stored, slopes(f, box, *given))
+    gradient = jax.tree.map(stored, slopes(f.function, box, *given, written=f.written))
     upper = jnp.where((gradient.lower >= 0) & jnp.isfinite(box.lower), box.lower, box.upper)
     box = Bounds(jnp.where((gradient.upper <= 0) & jnp.isfinite(upper), upper, box.lower), upper)
     point = _centre(box)
     both = jax.tree.map(lambda end: jnp.stack([end, point]), box)
-    natural, at_point = jax.vmap(lambda part: as_bounds(enclose(f, part, *given)))(both)
+    natural, at_point = jax.vmap(lambda part: as_bounds(enclose(f.function, part, *given, written=f.written)))(both)
     change = multiply(gradient, subtract(box, point))
     mean_value = add(at_point, summed(change, [0])).lower
     bound = jnp.where(mean_value > natural.lower, mean_value, natural.lower)

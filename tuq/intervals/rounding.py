@@ -20,7 +20,11 @@ def is_float(dtype: DTypeLike) -> bool:
 
 def working_dtype(*values: Any) -> np.dtype:
     """The type that bounds on ``values`` are held in: float32, or float64 where JAX would use that."""
-    return np.dtype(np.float64 if jnp.result_type(*values, float) == np.float64 else np.float32)
+    if jax.dtypes.canonicalize_dtype(float) == np.float32:
+        return np.dtype(np.float32)
+    types = [getattr(leaf, "dtype", leaf) for leaf in jax.tree.leaves(values) if not getattr(leaf, "weak_type", False)]
+    sizes = [dtype.itemsize for dtype in types if isinstance(dtype, np.dtype) and is_float(dtype)]
+    return np.dtype(np.float64 if max(sizes, default=8) >= 8 else np.float32)
 
 
 def widened(array: Any) -> Any:
@@ -86,28 +90,16 @@ def with_finite_slopes(function: Callable[..., Array]) -> Callable[..., Array]:
     return guarded
 
 
-def outward(value: Any, dtype: DTypeLike | None = None) -> tuple[Any, Any]:
-    """Floats with lower ≤ ``value`` ≤ upper, which are equal where ``dtype`` holds it.
+def sum_below(terms: Array, error: float = 0.5, nonzero: Array | None = None) -> Array:
+    """A number under the sum of the last axis, each term of which is good to ``error`` eps, or has underflowed.
 
-    Every number enters a bound here, as the user gave it: JAX would round it to nearest, or wrap it around.
+    ``nonzero`` says which can have. A long axis is added in pairs, which keeps the allowance for rounding small.
     """
-    dtype = working_dtype(*jax.tree.leaves(value)) if dtype is None else dtype
-    return cast_toward(value, dtype, -np.inf), cast_toward(value, dtype, np.inf)
-
-
-def cast_toward(value: Any, dtype: DTypeLike, direction: float) -> Any:
-    """``value`` as ``dtype``, rounded toward ``direction`` (±inf) where that type cannot hold it."""
-    if isinstance(value, jax.Array):
-        cast = value.astype(dtype)
-        if is_float(value.dtype) and value.dtype.itemsize <= cast.dtype.itemsize:
-            return cast
-        exact = cast == 0 if is_float(value.dtype) else jnp.abs(cast) < 2 / jnp.finfo(dtype).eps
-        return jnp.where(exact & (cast == value), cast, up(cast) if direction > 0 else down(cast))
-    wide = np.asarray(value, None if np.asarray(value).dtype.kind == "f" else np.longdouble)
-    with np.errstate(over="ignore", under="ignore"):
-        near = wide.astype(dtype)
-        short = near < wide if direction > 0 else near > wide
-        near = np.where(short, np.nextafter(near, near.dtype.type(direction)), near)
-    tiny = np.finfo(dtype).tiny
-    flushed = np.where(np.sign(near) == np.sign(direction), np.sign(near) * tiny, 0)
-    return np.where(np.abs(near) < tiny, flushed, near).astype(dtype)
+    limits, halvings = jnp.finfo(terms.dtype), max((terms.shape[-1] - 1).bit_length() - 3, 0)
+    roundings, nonzero = halvings + min(terms.shape[-1], 8), terms != 0 if nonzero is None else nonzero
+    size = lax.stop_gradient(jnp.abs(finite(terms)))
+    terms = terms - ((error + roundings / 2) * limits.eps * size + jnp.where(nonzero, 4 * limits.tiny, 0))
+    terms = jnp.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, -terms.shape[-1] % 2**halvings)])
+    for _ in range(halvings):
+        terms = jnp.add(*jnp.split(terms, 2, -1))
+    return terms.sum(-1)

@@ -14,8 +14,9 @@ from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from tuq.core.fusion import stored
 from tuq.intervals.bounds import Bounds, Box, Value, as_bounds, choose, everything, hull, is_bounds, like, meet
+from tuq.intervals.constants import Written
 from tuq.intervals.graph import Node
-from tuq.intervals.interpreter import enclose
+from tuq.intervals.interpreter import OWN, enclose
 from tuq.intervals.jaxprs import CUSTOM_DERIVATIVES, bind, walk
 from tuq.intervals.rounding import is_float
 from tuq.intervals.rules.elementary import MONOTONE
@@ -32,7 +33,7 @@ _SMOOTH = {"add", "sub", "mul", "div", "neg", "square", "integer_pow", "pow", "s
 _LONGEST = 32  # Operations in a formula.
 
 
-def slopes(f: Callable[..., Array], box: Box, *arguments: Any) -> Box:
+def slopes(f: Callable[..., Array], box: Box, *arguments: Any, written: Written = OWN) -> Box:
     """Enclose the gradient of a scalar ``f(x, *arguments)`` over ``box``: the whole line where it proves nothing."""
     program = jax.make_jaxpr(f)(box.lower, *arguments)
 
@@ -55,7 +56,7 @@ def slopes(f: Callable[..., Array], box: Box, *arguments: Any) -> Box:
         return walk(program, jax.tree.leaves((x, arguments)), step, lambda value, aval: value)[0], switches
 
     try:
-        gradient, switches = enclose(jax.grad(plain, has_aux=True), box, *arguments)
+        gradient, switches = enclose(jax.grad(plain, has_aux=True), box, *arguments, written=written)
     except NotImplementedError:  # The derivative does not exist, or needs a primitive that has no rule.
         return like(box, everything(box))
     gradient, continuous = as_bounds(gradient), jnp.array(True)

@@ -10,11 +10,16 @@ from jaxtyping import Array, Float
 
 from tuq.core.checks import nan_unless, require
 from tuq.core.pytrees import assign, pytree
+from tuq.intervals.bounds import Value
+from tuq.intervals.entry import as_given, entered, nearest
 from tuq.intervals.interval import Interval, between
-from tuq.intervals.rounding import accumulated, finite
-from tuq.sets.bands import sources
+from tuq.intervals.rounding import working_dtype
+from tuq.intervals.rules.arithmetic import add, multiply
+from tuq.intervals.rules.integers import as_floats
+from tuq.sets import sources
 from tuq.sets.bands.band import Steps
 from tuq.sets.credal import FiniteSet
+from tuq.sets.means import mean_below, probable
 from tuq.sets.pbox import PBox
 from tuq.sets.probabilities import as_array, broadcasting, distributions, per_class
 
@@ -34,9 +39,10 @@ class Contamination:
     precise: PBox | Float[Array, "*batch classes"]
     imprecise: PBox | FiniteSet | None
     epsilon: Float[Array, "*batch"]
+    rest: Float[Array, "*batch"]  # 1 − ε, worked out before either was rounded.
 
     def __init__(self, precise: Any, imprecise: Interval | PBox | FiniteSet | None = None, *, epsilon: Any) -> None:
-        epsilon = jnp.asarray(epsilon, float)
+        epsilon = as_given(epsilon).astype(float)
         proper = (epsilon >= 0) & (epsilon <= 1)
         require(proper, "epsilon must lie in [0, 1]", epsilon=epsilon)
         if isinstance(precise, dist.CategoricalProbs | dist.CategoricalLogits):
@@ -48,7 +54,8 @@ class Contamination:
             classes = precise.shape[-1]
             if imprecise is not None and not (isinstance(imprecise, FiniteSet) and imprecise.num_classes == classes):
                 raise ValueError(f"imprecise must be a credal or random set of {classes} classes, but is {imprecise!r}")
-        assign(self, precise=precise, imprecise=imprecise, epsilon=nan_unless(proper, epsilon))
+        epsilon, rest = (nan_unless(proper, nearest(as_given(weight))) for weight in (epsilon, 1 - epsilon))
+        assign(self, precise=precise, imprecise=imprecise, epsilon=epsilon, rest=rest)
 
     def expectation(self, f: Any, **options: Any) -> Interval:
         """(1 − ε)·E_P f + ε·[lower, upper] E_Q f, for a function on the line or for one payoff per class.
@@ -59,16 +66,18 @@ class Contamination:
             # An Interval is a single slice, on which a close search costs little.
             fine: dict[str, Any] = {"tolerance": 1e-5} if isinstance(self.imprecise.band, Steps) else {}
             known, vague = self.precise.expectation(f, **options), self.imprecise.expectation(f, **fine | options)
-            outputs = (1,) * (len(known.shape) - len(self.precise.shape))
-            return _mix(self.epsilon.reshape(self.epsilon.shape + outputs), known, vague)
+            outputs = (..., *[None] * (len(known.shape) - len(self.precise.shape)))
+            return _mix(self.rest[outputs], self.epsilon[outputs], known, vague)
         payoffs = per_class(f, "payoffs", self.precise.shape[-1])
-        known, anything = _finite_parts(self.precise, payoffs)
-        return _mix(self.epsilon, known, anything if self.imprecise is None else self.imprecise.expectation(payoffs))
+        known, anything = _finite_parts(self.precise, entered(payoffs))
+        vague = anything if self.imprecise is None else self.imprecise.expectation(payoffs)
+        return _mix(self.rest, self.epsilon, known, vague)
 
     def probability(self, *events: Any) -> Interval:
         """The bounds on the probability of a union: of events as in ``PBox.probability``, or of masks of classes."""
         if isinstance(self.precise, PBox) and isinstance(self.imprecise, PBox):
-            return _mix(self.epsilon, self.precise.probability(*events), self.imprecise.probability(*events), 1)
+            known, vague = self.precise.probability(*events), self.imprecise.probability(*events)
+            return _mix(self.rest, self.epsilon, known, vague, 1)
         if not events:
             raise ValueError("probability needs at least one event: one boolean per class")
         masks = jnp.stack(jnp.broadcast_arrays(*(as_array(event, "event") for event in events)))
@@ -87,23 +96,16 @@ def _on_the_line(imprecise: object) -> PBox:
 
 @jax.jit
 @broadcasting()
-def _finite_parts(probabilities: Array, payoffs: Array) -> tuple[Interval, Interval]:
+def _finite_parts(probabilities: Array, payoffs: Value) -> tuple[Interval, Interval]:
     """The expectation under the vector, and under the vacuous model."""
-    terms = probabilities * payoffs
-    error = accumulated(2 * terms.shape[-1] + 2, terms.dtype) * jax.lax.stop_gradient(jnp.abs(terms).sum(-1))
-    return between(terms.sum(-1) - error, terms.sum(-1) + error), between(payoffs.min(-1), payoffs.max(-1))
+    box = as_floats(payoffs, working_dtype(probabilities, payoffs))
+    known = between(mean_below(probabilities, box.lower), -mean_below(probabilities, -box.upper))
+    return known, between(box.lower.min(-1), box.upper.max(-1))
 
 
 @jax.jit
 @broadcasting()
-def _mix(epsilon: Array, known: Interval, vague: Interval, ceiling: float = np.inf) -> Interval:
-    def end(side: int, *values: Array) -> Array:
-        # A part without weight adds nothing, even where it is infinite.
-        terms = [
-            jnp.where(jnp.isinf(value) & (weight > 0), value, weight * jnp.where(jnp.isinf(value), 0, value))
-            for weight, value in zip((1 - epsilon, epsilon), values, strict=True)
-        ]
-        size = jax.lax.stop_gradient(jnp.abs(finite(terms[0])) + jnp.abs(finite(terms[1])))
-        return terms[0] + terms[1] + side * 2 * jnp.finfo(size.dtype).eps * size
-
-    return between(end(-1, known.lower, vague.lower), jnp.minimum(end(1, known.upper, vague.upper), ceiling))
+def _mix(rest: Array, epsilon: Array, known: Interval, vague: Interval, ceiling: float = np.inf) -> Interval:
+    """A part without weight adds nothing, even where it is infinite."""
+    total = add(multiply(probable(rest, rest, 1), known), multiply(probable(epsilon, epsilon, 1), vague))
+    return between(total.lower, jnp.minimum(total.upper, ceiling))

@@ -10,11 +10,25 @@ from jaxtyping import Array, Bool, Float
 from tuq.core.checks import is_broken, nan_unless, require
 from tuq.core.fusion import greatest, least
 from tuq.core.pytrees import assign, pytree, unchecked
+from tuq.intervals.bounds import Value
+from tuq.intervals.entry import cast_toward, entered
 from tuq.intervals.interval import Interval
+from tuq.intervals.rounding import down, sum_below, up, working_dtype
+from tuq.intervals.rules.integers import as_floats
 from tuq.sets.kernels.columns import weight_before
 from tuq.sets.kernels.projection import project
+from tuq.sets.means import below_around, probable
 from tuq.sets.members import of_members
-from tuq.sets.probabilities import as_array, broadcasting, per_class, rounding, sum_tolerance, widen
+from tuq.sets.probabilities import (
+    as_array,
+    as_event,
+    as_members,
+    broadcasting,
+    per_class,
+    rounding,
+    sum_tolerance,
+    widen,
+)
 
 
 class FiniteSet:
@@ -31,13 +45,11 @@ class FiniteSet:
 
     def expectation(self, payoffs: Any) -> Interval:
         """The least and greatest Σ p·payoffs over the set (Walley, 1991). ``payoffs`` broadcasts against the rows."""
-        return _expectation(self, per_class(payoffs, "payoffs", self.num_classes))
+        return _expectation(self, entered(per_class(payoffs, "payoffs", self.num_classes)))
 
     def probability(self, event: Any) -> Interval:
         """The least and greatest Σ p over an event, given as one boolean per class."""
-        event = per_class(event, "event", self.num_classes)
-        require((event == 0) | (event == 1), "event must hold one boolean per class", event=event)
-        return _probability(self, event)
+        return _probability(self, as_event(event, self.num_classes))
 
     def undominated(self, criterion: Literal["maximality", "interval"] = "maximality") -> Bool[Array, "*batch classes"]:
         """Which classes may be the most probable (Troffaes, 2007).
@@ -51,6 +63,7 @@ class FiniteSet:
         return self._maximal() if criterion == "maximality" else self.reachable()._maximal()
 
     def _least_expectation(self, payoffs: Array) -> Array:
+        """A number under the least expectation, whatever the rounding."""
         raise NotImplementedError
 
     def _maximal(self) -> Array:
@@ -60,13 +73,18 @@ class FiniteSet:
 
 @jax.jit
 @broadcasting()
-def _expectation(model: FiniteSet, payoffs: Array) -> Interval:
-    valid = jnp.isfinite(payoffs).all(-1)
-    lower, upper = (
-        jnp.where(valid, sign * model._least_expectation(sign * widen(payoffs)), jnp.nan) for sign in (1, -1)
-    )
-    # On a single distribution rounding may cross the ends.
-    return unchecked(Interval, lower=lower, upper=upper + jax.lax.stop_gradient(jnp.maximum(lower - upper, 0)))
+def _expectation(model: FiniteSet, payoffs: Value) -> Interval:
+    box = as_floats(payoffs, working_dtype(model, payoffs))
+    valid = ((box.lower < jnp.inf) & (box.upper > -jnp.inf)).all(-1)
+
+    def below(payoffs: Array) -> Array:
+        bound, least = model._least_expectation(payoffs), payoffs.min(-1)
+        kept = bound + jax.lax.stop_gradient(jnp.where(bound < least, least - bound, 0))
+        return jnp.where(valid, jnp.where(jnp.isinf(bound), jnp.minimum(least, bound), kept), jnp.nan)
+
+    lower, upper = below(box.lower), -below(-box.upper)
+    crossed = upper < lower  # As they may be where the bounds miss a sum of 1 by rounding.
+    return unchecked(Interval, lower=jnp.where(crossed, upper, lower), upper=jnp.where(crossed, lower, upper))
 
 
 @jax.jit
@@ -96,7 +114,7 @@ class CredalSet(FiniteSet):
         lower, upper = as_array(lower, "lower"), as_array(upper, "upper")
         if lower.shape[-1] != upper.shape[-1]:
             raise ValueError(f"lower and upper need the same classes, but have shapes {lower.shape} and {upper.shape}")
-        low, high, valid = _tidy(lower, upper)
+        low, high, valid = _tidy(_toward(lower, -np.inf), _toward(upper, np.inf))
         if is_broken(valid):
             _explain(*jax.lax.stop_gradient((lower, upper)))
         assign(self, lower=low, upper=high)
@@ -104,7 +122,9 @@ class CredalSet(FiniteSet):
     @classmethod
     def from_members(cls, probabilities: Any) -> Self:
         """The narrowest intervals that hold every member. Members are on the first axis."""
-        lower, upper = of_members(_envelope, probabilities, "probabilities")
+        probabilities = as_members(probabilities, "probabilities")
+        rounded = probabilities.dtype.itemsize > working_dtype(probabilities).itemsize
+        lower, upper = of_members(_wider_envelope if rounded else _envelope, probabilities, "probabilities")
         return unchecked(cls, lower=lower, upper=upper)
 
     @property
@@ -123,11 +143,11 @@ class CredalSet(FiniteSet):
     @jax.jit
     def reachable(self) -> "CredalSet":
         """The same set with attained bounds: max(lowerᵢ, 1 − Σ upperⱼ) and min(upperᵢ, 1 − Σ lowerⱼ), j ≠ i."""
-        width = self.upper - self.lower
-        spare = jnp.maximum(1 - self.lower.sum(-1, keepdims=True), 0)
-        surplus = jnp.maximum(self.upper.sum(-1, keepdims=True) - 1, 0)
-        lower = jnp.where(surplus < width, self.upper - surplus, self.lower)
-        upper = jnp.where(spare < width, jnp.maximum(self.lower + spare, lower), self.upper)
+        spare = jnp.maximum(up(1 - sum_below(self.lower)), 0)[..., None]
+        surplus = jnp.maximum(up(-sum_below(-self.upper) - 1), 0)[..., None]
+        least, most = down(self.upper - surplus), up(self.lower + spare)
+        lower = jnp.where(least > self.lower, least, self.lower)
+        upper = jnp.where(most < self.upper, jnp.maximum(most, lower), self.upper)
         return unchecked(CredalSet, lower=lower, upper=upper)
 
     def contains(self, distribution: Any, tolerance: float = 1e-5) -> Bool[Array, "*batch"]:
@@ -136,7 +156,7 @@ class CredalSet(FiniteSet):
 
     def project(self, point: Any) -> Float[Array, "*batch classes"]:
         """The distribution of the set nearest to ``point`` in Euclidean distance: clip(point − τ, lower, upper)."""
-        return _project(self, per_class(point, "point", self.num_classes))
+        return _project(self, per_class(point, "point", self.num_classes) * 1.0)
 
     @jax.jit
     def _maximal(self) -> Array:
@@ -144,11 +164,23 @@ class CredalSet(FiniteSet):
         return attained.upper >= attained.lower.max(-1, keepdims=True) - 2 * jnp.finfo(self.lower.dtype).eps
 
     def _least_expectation(self, payoffs: Array) -> Array:
-        """Hand what the lower bounds leave over to the cheapest classes first."""
-        payoffs, lower, width = jnp.broadcast_arrays(payoffs, self.lower, self.upper - self.lower)
-        columns = (array.reshape(-1, self.num_classes).T for array in (payoffs, width))
-        left = 1 - lower.sum(-1, keepdims=True) - weight_before(*columns).T.reshape(width.shape)
-        return (payoffs * (lower + jnp.where(left > width, width, jnp.where(left > 0, left, 0)))).sum(-1)
+        """λ + Σ min(lower·(payoff − λ), upper·(payoff − λ)) is a bound for every λ, so no rounding can spoil it.
+
+        The best λ is the payoff at which the mass runs out, if what the lower bounds leave over goes to the cheapest
+        classes first. Rounding leaves that in doubt, so both candidates are tried.
+        """
+        payoffs, lower, upper = jnp.broadcast_arrays(payoffs, self.lower, self.upper)
+        columns = (array.reshape(-1, self.num_classes).T for array in (payoffs, upper - lower))
+        left = 1 - lower.sum(-1, keepdims=True) - weight_before(*columns).T.reshape(lower.shape)
+        doubt = 4 * jnp.finfo(lower.dtype).eps
+
+        def dual(threshold: float) -> Array:
+            place = jnp.argmax(jnp.where(left > threshold, payoffs, -jnp.inf), -1, keepdims=True)
+            place = jnp.where((left > threshold).any(-1, keepdims=True), place, payoffs.argmin(-1, keepdims=True))
+            return below_around(jnp.take_along_axis(payoffs, place, -1), lower, upper, payoffs)
+
+        first, second = dual(doubt), dual(-doubt)
+        return jnp.where(second > first, second, first)
 
 
 @jax.jit
@@ -165,8 +197,20 @@ def _project(credal: CredalSet, point: Array) -> Array:
     return project(*(array.astype(jnp.result_type(*arrays)) for array in arrays))
 
 
+def _toward(bounds: Any, direction: float) -> Any:
+    """Bounds from the host, rounded outward. Half precision keeps its type, which says how far they may be off."""
+    exact = isinstance(bounds, jax.Array) or bounds.dtype.itemsize < 4
+    return bounds if exact else cast_toward(bounds, working_dtype(bounds), direction)
+
+
 def _envelope(members: Array) -> tuple[Array, Array]:
     return least(members), greatest(members)
+
+
+def _wider_envelope(members: Array) -> tuple[Array, Array]:
+    """For members that were rounded to nearest on their way in."""
+    box = probable(*_envelope(members), 1)
+    return box.lower, box.upper
 
 
 @jax.jit

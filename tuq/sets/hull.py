@@ -11,6 +11,7 @@ from tuq.core.fusion import average, greatest, least
 from tuq.core.pytrees import assign, pytree, unchecked
 from tuq.sets.credal import CredalSet, FiniteSet
 from tuq.sets.kernels.mixtures import nearest
+from tuq.sets.means import mean_below
 from tuq.sets.members import marked
 from tuq.sets.probabilities import broadcasting, distributions, per_class, rounding, widen
 
@@ -61,10 +62,10 @@ class CredalHull(FiniteSet):
 
     def project(self, point: Any) -> Float[Array, "*batch classes"]:
         """The mixture nearest to ``point`` in Euclidean distance."""
-        return _project(self, per_class(point, "point", self.num_classes))
+        return _project(self, per_class(point, "point", self.num_classes) * 1.0)
 
     def _least_expectation(self, payoffs: Array) -> Array:
-        each = (jnp.moveaxis(self.members, 0, -2) * payoffs[..., None, :]).sum(-1)
+        each = mean_below(jnp.moveaxis(self.members, 0, -2), payoffs[..., None, :])
         return nan_unless(~jnp.isnan(each).any(-1), each.min(-1))
 
     @jax.jit

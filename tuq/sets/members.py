@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from tuq.core.blocks import in_blocks
 from tuq.core.checks import is_broken, nan_unless
 from tuq.core.platform import scaled
+from tuq.intervals.entry import nearest
 from tuq.sets.probabilities import as_array, as_members, distributions
 
 _VALUES_PER_BLOCK = 2**17
@@ -19,7 +20,7 @@ _VALUES_PER_BLOCK = 2**17
 def of_members(function: Callable[[Array], Any], values: Any, name: str, stacked: bool = True) -> Any:
     """``function`` of the checked and rescaled ``values``, which are one member's unless ``stacked``."""
     values = as_members(values, name) if stacked else as_array(values, name)
-    results, valid = _of_members(function, values if stacked else values[None])
+    results, valid = _of_members(function, nearest(values if stacked else values[None]))
     if is_broken(valid):
         distributions(values, name)
     return results

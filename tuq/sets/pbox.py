@@ -14,12 +14,15 @@ from jaxtyping import Array, Bool
 
 from tuq.core.checks import require, require_count
 from tuq.core.pytrees import pytree
+from tuq.intervals import entry
+from tuq.intervals.bounds import Bounds
+from tuq.intervals.entry import as_given
 from tuq.intervals.interval import Interval, between, is_interval
-from tuq.intervals.rounding import down
-from tuq.sets.bands import sources
+from tuq.sets import sources
 from tuq.sets.bands.arithmetic import combine, least_product
 from tuq.sets.bands.averages import average
-from tuq.sets.bands.band import LEFT, OCTAVES, RIGHT, Band, Levels, Steps, cut, even, outward, probability, restack
+from tuq.sets.bands.band import LEFT, OCTAVES, RIGHT, Band, Levels, Steps, cut, even, outward, restack
+from tuq.sets.bands.events import Piece, pieces, probability
 from tuq.sets.bands.extremes import Function, minima, traced
 from tuq.sets.probabilities import broadcasting
 
@@ -46,7 +49,7 @@ class PBox:
 
     @classmethod
     def from_distributions(cls, lower_cdf: dist.Distribution, upper_cdf: dist.Distribution | None = None) -> Self:
-        """The band between two NumPyro distributions that have a ``cdf``, or one alone. Crossing is an error."""
+        """The band between two NumPyro distributions, or one alone. Crossing is an error."""
         source = sources.curve(lower_cdf, "lower_cdf") if upper_cdf is None else sources.pair(lower_cdf, upper_cdf)
         return cls(*source)
 
@@ -54,8 +57,8 @@ class PBox:
     def from_family(cls, family: Callable[..., dist.Distribution], *parameters: Any, **named: Any) -> Self:
         """The envelope of ``family(*parameters, **named)``, any of whose parameters may be Intervals.
 
-        The CDF at each point must be monotone in each parameter, as it is for locations, scales, rates and the
-        usual shapes: only the corners of the box are read.
+        The band holds every member, whether or not the CDF is monotone in the parameters. ``family`` is traced with
+        one number for each of them, and their arrays make the batch.
         """
         return cls(*sources.family(family, parameters, named))
 
@@ -99,15 +102,19 @@ class PBox:
 
     def cdf(self, x: Any) -> Interval:
         """[lower CDF(x), upper CDF(x)]: the bounds on P(X ≤ x)."""
-        x = jnp.asarray(x, float)
-        require(~jnp.isnan(x), "x must be a number", x=x)
-        return _cdf(self, x)
+        x = as_given(x)
+        require(x == x, "x must be a number", x=x)
+        return _cdf(self, _rounded(x))
 
     def quantile(self, level: Any) -> Interval:
         """The bounds on inf{x : F(x) ≥ level}."""
-        level = level if isinstance(level, jax.Array) else np.asarray(level, float)
+        level = as_given(level).astype(float)
         require((level >= 0) & (level <= 1), "level must lie in [0, 1]", level=level)
-        return _quantile(self, Levels(jnp.asarray(level, float), jnp.asarray(1 - level, float)))
+        if isinstance(level, np.ndarray) and isinstance(self.band, Steps) and not self.band.octaves:
+            steps = self.band.left.shape[-1]  # The middle of the step that holds the level is safe to round.
+            level = np.asarray((np.ceil(level * steps * (1 - 2.0**-51)).clip(1) - 0.5) / steps)
+        below, above = _rounded(level), _rounded(1 - level)
+        return _quantile(self, Levels(below.lower, above.upper), Levels(below.upper, above.lower))
 
     def probability(self, *events: Interval | tuple[Any, Any]) -> Interval:
         """The bounds on the probability of a union. Each event is a pair for (start, stop], or a closed Interval.
@@ -116,7 +123,7 @@ class PBox:
         """
         if not events:
             raise ValueError("probability needs at least one event: a pair (start, stop) or a tuq.Interval")
-        return _probability(self, *zip(*map(_event, events), strict=True))
+        return _probability(self, pieces(events))
 
     def slices(self, steps: int) -> Interval:
         """Slice i of n, on the last axis, is [upper CDF⁻¹((i − 1) / n), lower CDF⁻¹(i / n)]."""
@@ -189,15 +196,8 @@ def _member(member: Any) -> sources.Source:
     return (sources.curve if isinstance(member, dist.Distribution) else sources.sample)(member, "a member")
 
 
-@broadcasting()
-def _event(event: Interval | tuple[Any, Any]) -> tuple[Array, Array]:
-    if isinstance(event, Interval):
-        return down(event.lower), event.upper
-    if not isinstance(event, tuple | list) or len(event) != 2:
-        raise ValueError(f"an event must be a pair (start, stop) or a tuq.Interval, but is {event!r}")
-    start, stop = (jnp.asarray(end, float) for end in event)
-    require(start <= stop, "an event must not stop before it starts", start=start, stop=stop)
-    return start, stop
+def _rounded(value: Any) -> Bounds:
+    return entry.outward(value, jax.dtypes.canonicalize_dtype(float))
 
 
 def _query(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -207,21 +207,23 @@ def _query(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_query
-def _cdf(pbox: PBox, x: Array) -> Interval:
-    return _where(pbox.valid & ~jnp.isnan(x), between(pbox.band.cdf(x, RIGHT).below, pbox.band.cdf(x, LEFT).below))
+def _cdf(pbox: PBox, x: Bounds) -> Interval:
+    bounds = between(pbox.band.cdf(x.lower, RIGHT).below, pbox.band.cdf(x.upper, LEFT).below)
+    return _where(pbox.valid & ~jnp.isnan(x.lower), bounds)
 
 
 @_query
-def _quantile(pbox: PBox, levels: Levels) -> Interval:
-    just_below = levels.moved(-2 * jnp.finfo(levels.below.dtype).eps * levels.tail)
-    bounds = between(pbox.band.quantile(just_below, LEFT), pbox.band.quantile(levels, RIGHT))
-    return _where(pbox.valid & (levels.below >= 0) & (levels.above >= 0), bounds)
+def _quantile(pbox: PBox, least: Levels, most: Levels) -> Interval:
+    just_below = least.moved(-2 * jnp.finfo(least.below.dtype).eps * least.tail)
+    bounds = between(pbox.band.quantile(just_below, LEFT), pbox.band.quantile(most, RIGHT))
+    return _where(pbox.valid & (least.below >= 0) & (most.above >= 0), bounds)
 
 
 @_query
-def _probability(pbox: PBox, starts: Sequence[Array], stops: Sequence[Array]) -> Interval:
-    start, stop = jnp.split(jnp.stack(jnp.broadcast_arrays(*starts, *stops, pbox.valid)[:-1]), 2)
-    return _where(pbox.valid & (start <= stop).all(0), probability(pbox.band, start, stop))
+def _probability(pbox: PBox, union: Sequence[Piece]) -> Interval:
+    shape = jnp.broadcast_shapes(pbox.shape, *map(jnp.shape, jax.tree.leaves(union)))
+    stacked = jax.tree.map(lambda *parts: jnp.stack([jnp.broadcast_to(part, shape) for part in parts]), *union)
+    return _where(pbox.valid & (stacked.start.lower <= stacked.stop.upper).all(0), probability(pbox.band, stacked))
 
 
 @_query
@@ -258,11 +260,11 @@ def _combined(x: PBox, y: PBox, operation: str, independent: bool, steps: int) -
 @_query
 def _with_interval(pbox: PBox, box: Interval, operation: str, steps: int) -> PBox:
     valid, knots = pbox.valid & (box.lower <= box.upper), even(steps, OCTAVES)
-    pieces, box = cut(pbox.band, knots, valid.shape), (-box if operation == "subtract" else box)[..., None]
+    slices, box = cut(pbox.band, knots, valid.shape), (-box if operation == "subtract" else box)[..., None]
     if operation == "multiply":
-        lower, upper = least_product(pieces, box), -least_product(-pieces, box)
+        lower, upper = least_product(slices, box), -least_product(-slices, box)
     else:
-        lower, upper = pieces.lower + box.lower, pieces.upper + box.upper
+        lower, upper = slices.lower + box.lower, slices.upper + box.upper
     return PBox(restack(between(outward(lower, LEFT), outward(upper, RIGHT)), knots.masses, steps), valid)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import jax
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from tuq.core.checks import is_broken, is_traced, nan_unless, require
+from tuq.core.checks import is_broken, nan_unless, require
+from tuq.intervals.entry import as_given, nearest
 
 
 @contextlib.contextmanager
@@ -24,9 +26,8 @@ def broadcasting() -> Iterator[None]:
 
 def as_array(values: Any, name: str, axes: int = 1) -> Any:
     """Return ``values`` as an array of at least ``axes`` axes, the last of which is not empty."""
-    if not isinstance(values, jax.Array):
-        values = jnp.asarray(values) if is_traced(values) else np.asarray(values)
-    if values.dtype.kind in "OSUc":
+    values = as_given(values)
+    if values.dtype.kind in "SUc" or (values.dtype == object and not all(isinstance(x, Real) for x in values.flat)):
         raise ValueError(f"{name} must be an array of numbers, but is {values}")
     if values.ndim < axes or values.shape[-1] == 0:
         raise ValueError(f"{name} needs at least {axes} axes, the last one not empty, but has shape {values.shape}")
@@ -50,6 +51,13 @@ def per_class(values: Any, name: str, classes: int) -> Any:
     return values
 
 
+def as_event(values: Any, classes: int) -> Any:
+    """Return ``values`` as an array with one boolean for each class on its last axis."""
+    event = per_class(values, "event", classes)
+    require((event == 0) | (event == 1), "event must hold one boolean per class", event=event)
+    return event
+
+
 def widen(values: Array) -> Array:
     """Convert to floats of at least single precision."""
     return values.astype(float if not jnp.issubdtype(values.dtype, jnp.floating) else jnp.result_type(values, "f4"))
@@ -69,7 +77,7 @@ def sum_tolerance(*arrays: Array) -> float:
 def distributions(values: Any, name: str, stacked: bool = False) -> Float[Array, "*batch classes"]:
     """Check that each row of ``values`` is a distribution, and rescale it to sum to 1."""
     values = as_members(values, name) if stacked else as_array(values, name)
-    rescaled, total, valid = _rescale(values)
+    rescaled, total, valid = _rescale(nearest(values))
     if is_broken(valid):
         known = np.asarray(jax.lax.stop_gradient(values), float)
         require(known >= -rounding(values), f"{name} must not be negative or NaN", **{name: values})

@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float
 from tuq.core.checks import is_traced, nan_unless, require
 from tuq.core.pytrees import assign, pytree, static, unchecked
 from tuq.sets.credal import CredalSet, FiniteSet
-from tuq.sets.probabilities import as_array, broadcasting, distributions, rounding, weighted, widen
+from tuq.sets.means import mean_below, probable, rescaling_error
+from tuq.sets.probabilities import as_array, as_event, broadcasting, distributions, rounding, weighted, widen
 
 
 @pytree
@@ -76,11 +77,11 @@ class RandomSet(FiniteSet):
 
     def belief(self, event: Any = None) -> Array:
         """Bel = Σ m(A) over the focal sets inside ``event``, a boolean per class. Without one: of each class."""
-        return self.reachable().lower if event is None else self.probability(event).lower
+        return self._totals(self._event(event))[0]
 
     def plausibility(self, event: Any = None) -> Array:
         """Pl = Σ m(A) over the focal sets that meet ``event``, a boolean per class. Without one: of each class."""
-        return self.reachable().upper if event is None else self.probability(event).upper
+        return self._totals(self._event(event))[1]
 
     @jax.jit
     @broadcasting()
@@ -97,15 +98,32 @@ class RandomSet(FiniteSet):
     @jax.jit
     def reachable(self) -> CredalSet:
         """The narrowest intervals around the credal set. They hold more distributions than it does."""
-        singletons = self.focal_sets & (self._sizes() == 1)[:, None]
-        belief, plausibility = weighted(self.masses, singletons), weighted(self.masses, self.focal_sets)
-        return unchecked(CredalSet, lower=belief, upper=plausibility)
+        error = rescaling_error(self.masses) + self.degree / 2
+        belief, plausibility = self._totals(None)
+        box = probable(belief, plausibility, jnp.broadcast_to(error, belief.shape))
+        return unchecked(CredalSet, lower=box.lower, upper=box.upper)
+
+    def _event(self, event: Any) -> Any:
+        return None if event is None else as_event(event, self.num_classes)
+
+    @jax.jit
+    @broadcasting()
+    def _totals(self, event: Array | None) -> tuple[Array, ...]:
+        """The masses of the sets inside ``event`` and of those that meet it, or the same for each class."""
+        if event is None:
+            singletons = self.focal_sets & (self._sizes() == 1)[:, None]
+            return weighted(self.masses, singletons), weighted(self.masses, self.focal_sets)
+        inside = jnp.where(self.focal_sets, (event == 1)[..., None, :], True).all(-1)
+        meeting = (self.focal_sets & (event == 1)[..., None, :]).any(-1)
+        valid = ((event == 0) | (event == 1)).all(-1)
+        totals = ((self.masses * sets).sum(-1) for sets in (inside, meeting))
+        return tuple(jnp.where(valid, x - jax.lax.stop_gradient(jnp.maximum(x - 1, 0)), jnp.nan) for x in totals)
 
     def _sizes(self) -> Array:
         return self.focal_sets.sum(-1, dtype=self.masses.dtype)
 
     def _least_expectation(self, payoffs: Array) -> Array:
-        return (self.masses * jnp.where(self.focal_sets, payoffs[..., None, :], jnp.inf).min(-1)).sum(-1)
+        return mean_below(self.masses, jnp.where(self.focal_sets, payoffs[..., None, :], jnp.inf).min(-1))
 
 
 def for_any_budget(belief: RandomSet) -> RandomSet:

@@ -11,6 +11,7 @@ from tuq.intervals.patterns.formulas import same_operands
 from tuq.intervals.rounding import extremes, is_float
 from tuq.intervals.rules.logic import select
 from tuq.intervals.rules.registry import RULES, apply
+from tuq.intervals.undefined import allowing_nan, undefined
 
 _DEPTH = 16  # How far back from a branch the tested value is looked for.
 
@@ -25,7 +26,8 @@ def selected(node: Node) -> Bounds | None:
         test = test.operands[0]
     if test.name not in ("lt", "le", "gt", "ge"):
         return None
-    return select(which.value, *(_given(case, _facts(test, holds), _DEPTH) for holds, case in enumerate(cases)))
+    operands = [which.value, *(_given(case, _facts(test, holds), _DEPTH) for holds, case in enumerate(cases))]
+    return allowing_nan(node, select(*operands), operands)
 
 
 def _facts(test: Node, holds: int) -> dict[Node, Any]:
@@ -35,6 +37,9 @@ def _facts(test: Node, holds: int) -> dict[Node, Any]:
     floor, ceiling = as_bounds(small.value).lower, as_bounds(large.value).upper
     if not is_float(small.value.dtype) and (test.name in ("lt", "gt")) == holds:
         floor, ceiling = floor + (floor < most), ceiling - (ceiling > least)
+    if not holds:  # A comparison with NaN fails, whatever the other operand is.
+        floor = floor if (doubt := undefined(small)) is None else jnp.where(doubt, least, floor)
+        ceiling = ceiling if (doubt := undefined(large)) is None else jnp.where(doubt, most, ceiling)
     facts: dict[Node, Any] = {test: jnp.full(test.shape, bool(holds))}
     for node, lower, upper in ((small, least, ceiling), (large, floor, most)):
         if is_bounds(node.value) and node.shape == test.shape and node.constant is None:
@@ -57,7 +62,7 @@ def _given(node: Node, facts: dict[Node, Any], depth: int) -> Any:
         stand_ins = {old: Node(new) for old, new in zip(node.operands, operands, strict=True)}
         again = Node(apply(node.equation, operands)[0], node.equation, tuple(stand_ins[old] for old in node.operands))
         value = same_operands(again) if is_bounds(again.value) else None
-        value = as_bounds(again.value if value is None else value)
+        value = allowing_nan(node, as_bounds(again.value if value is None else value), operands)
         facts[node] = jax.tree.map(lambda end: end.astype(node.value.dtype), meet(value, node.value))
     return facts[node]
 

@@ -1,3 +1,3 @@
 """An enclosure for each JAX primitive. Importing a module registers its rules."""
 
-from tuq.intervals.rules import arithmetic, elementary, indexing, logic, sums  # noqa: F401
+from tuq.intervals.rules import arithmetic, elementary, incomplete, indexing, integers, logic, sums  # noqa: F401

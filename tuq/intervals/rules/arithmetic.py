@@ -1,6 +1,5 @@
 """Sums, products, quotients and powers. An infinite end stands for unbounded real numbers, so 0 · inf is 0."""
 
-import functools
 import itertools
 from collections.abc import Callable
 
@@ -8,13 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, clipped, everything, hull, is_bounds
+from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, clipped, everything, hull
+from tuq.intervals.entry import outward
 from tuq.intervals.rounding import down, finite, is_float, up, with_finite_slopes
+from tuq.intervals.rules.integers import as_floats, corners, unless_wrapped
 from tuq.intervals.rules.registry import elementwise
 
 _DIVISION_ERROR, _POWER_ERROR = 2, 8  # In units of eps. Accelerators do not round a quotient correctly.
+_LARGEST_POWER = 2**20  # Beyond it, the roundings of repeated squaring compound.
 
-_times = jax.custom_jvp(lambda a, b: jnp.where((a == 0) | (b == 0), 0, a * b))
+_times = jax.custom_jvp(lambda a, b: jnp.where(jnp.isnan(a * b) & ~jnp.isnan(a + b), 0, a * b))
 _times.defjvp(lambda ends, changes: (_times(*ends), finite(ends[1]) * changes[0] + finite(ends[0]) * changes[1]))
 _inverse = with_finite_slopes(jnp.reciprocal)
 _power = with_finite_slopes(jnp.power)
@@ -68,20 +70,20 @@ def divide(a: Value, b: Value) -> Bounds:
     """a / b, rounded toward zero for integers."""
     if is_float(a.dtype):
         return multiply(a, reciprocal(b))
-    quotient = _corners(lax.div, a, b)
-    return choose(absolute(b).lower == 0, everything(quotient), quotient)
+    quotient, b = _integers(lax.div, a, b), as_bounds(b)
+    return choose((b.lower <= 0) & (b.upper >= 0), everything(quotient), quotient)
 
 
 @elementwise("rem", exact=True)
 def _remainder(a: Value, b: Value) -> Bounds:
     a, b = as_bounds(a), absolute(b)
-    reach = b.upper if is_float(a.dtype) else b.upper - 1
+    reach = b.upper if is_float(a.dtype) else b.upper - (b.lower > 0)
     least = jnp.where(a.lower < 0, jnp.maximum(a.lower, -reach), 0)
     anywhere = Bounds(least, jnp.where(a.upper > 0, jnp.minimum(a.upper, reach), 0))
     quotient = jax.tree.map(jnp.trunc, divide(a, b))
     one_period = (quotient.lower == quotient.upper) & (b.lower > 0)
     within = clipped(subtract(a, multiply(quotient, b)), anywhere.lower, anywhere.upper)
-    return choose(one_period, within, choose(b.lower == 0, hull(anywhere, a), anywhere))
+    return choose(one_period, within, choose(b.lower <= 0, hull(anywhere, a), anywhere))
 
 
 @elementwise("abs", exact=True)
@@ -89,7 +91,10 @@ def absolute(a: Value) -> Bounds:
     """|a|."""
     a = as_bounds(a)
     nearest = jnp.where(a.lower >= 0, a.lower, jnp.where(a.upper > 0, 0, -a.upper))
-    return Bounds(jnp.abs(nearest), jnp.maximum(jnp.abs(a.lower), jnp.abs(a.upper)))
+    size = Bounds(jnp.abs(nearest), jnp.maximum(jnp.abs(a.lower), jnp.abs(a.upper)))
+    if not jnp.issubdtype(a.dtype, jnp.signedinteger):
+        return size
+    return choose(a.lower == everything(a).lower, everything(a), size)  # In 8 bits, |−128| is −128.
 
 
 @elementwise("integer_pow", parameters=["y"])
@@ -100,6 +105,8 @@ def integer_power(a: Value, y: int) -> Bounds:
     a = as_bounds(a) if y % 2 else absolute(a)
     if not is_float(a.dtype):
         return _integers(lambda end: end**y, a)
+    if y > _LARGEST_POWER:
+        return _real_power(a, outward(y, a.dtype))
     power = with_finite_slopes(lambda end: end**y)
     return Bounds(down(power(a.lower), y, a.lower >= 0), up(power(a.upper), y, a.upper <= 0))
 
@@ -113,7 +120,7 @@ def square(a: Value) -> Bounds:
 @elementwise("pow")
 def _real_power(base: Value, exponent: Value) -> Bounds:
     """A negative base counts only where the exponent can be an integer."""
-    base, exponent = as_bounds(base), jax.tree.map(lambda end: end.astype(base.dtype), exponent)
+    base, exponent = as_bounds(base), exponent if exponent.dtype == base.dtype else as_floats(exponent, base.dtype)
 
     def of_positive_part(part: Bounds) -> Bounds:
         span = _corners(_power, absolute(clipped(part, 0, jnp.inf)), exponent)
@@ -128,14 +135,8 @@ def _real_power(base: Value, exponent: Value) -> Bounds:
 
 def _corners(function: Callable[..., Array], *operands: Value) -> Bounds:
     """The range of a function that is monotone in each operand when the others are held."""
-    ends = [(operand.lower, operand.upper) if is_bounds(operand) else (operand,) for operand in operands]
-    return hull(*itertools.starmap(function, itertools.product(*ends)))
+    return hull(*itertools.starmap(function, corners(*operands)))
 
 
 def _integers(function: Callable[..., Array], *operands: Value) -> Bounds:
-    """``_corners`` for integers, which may be anything at all once they wrap around."""
-    span = _corners(function, *operands)
-    real = _corners(function, *jax.tree.map(functools.partial(jnp.asarray, dtype=jnp.float32), operands))
-    limits, margin = jnp.iinfo(span.dtype), 1 - 1e-6
-    wraps = (real.lower < float(limits.min) * margin) | (real.upper > float(limits.max) * margin)
-    return choose(wraps, everything(span), span)
+    return unless_wrapped(function, corners(*operands))

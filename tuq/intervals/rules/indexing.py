@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, hull, is_bounds
+from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, everything, hull, is_bounds
 from tuq.intervals.jaxprs import result_types
-from tuq.intervals.rounding import extremes
-from tuq.intervals.rules.arithmetic import add, multiply
+from tuq.intervals.rounding import extremes, is_float
+from tuq.intervals.rules.arithmetic import add, multiply, subtract
 from tuq.intervals.rules.logic import reversed_order
 from tuq.intervals.rules.registry import on_both_ends, rule, unsupported
 from tuq.intervals.rules.sums import as_terms, summed
@@ -89,10 +89,14 @@ def _accumulate(equation: JaxprEqn, target: Value, indices: Value, updates: Valu
     padded, subtracts = as_terms(updates, terms), equation.primitive.name.endswith("sub")
     ends = Bounds(padded.upper, padded.lower) if subtracts else padded
     written = _scatter(equation, as_terms(target, terms), as_bounds(indices).lower, ends)
-    if not is_bounds(indices):
+    if is_float(target.dtype) and not is_bounds(indices):
         return written
-    reach = summed(hull(-updates if subtracts else updates, jnp.zeros((), target.dtype)), range(len(updates.shape)))
-    return choose(jnp.all(indices.lower == indices.upper), written, add(target, reach))
+    reach = summed(hull(updates, jnp.zeros((), target.dtype)), range(len(updates.shape)))
+    anywhere, indices = (subtract if subtracts else add)(target, reach), as_bounds(indices)
+    known = jnp.all(indices.lower == indices.upper)
+    if not is_float(target.dtype):
+        known &= anywhere.upper < everything(anywhere).upper  # Otherwise a sum may have wrapped around.
+    return choose(known, written, anywhere)
 
 
 @rule("scatter-mul", "scatter_mul")

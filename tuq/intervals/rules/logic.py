@@ -4,11 +4,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
 from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, everything, hull, is_bounds
-from tuq.intervals.rounding import cast_toward, down, is_float, up, working_dtype
+from tuq.intervals.rounding import down, is_float, up
+from tuq.intervals.rules.integers import as_floats
 from tuq.intervals.rules.registry import elementwise
 
 
@@ -46,24 +48,6 @@ def _is_finite(a: Bounds) -> Bounds:
     return Bounds(jnp.isfinite(a.lower) & jnp.isfinite(a.upper), jnp.isfinite(a.lower) | (a.lower != a.upper))
 
 
-def _bitwise(name: str, operation: Any, *, monotone: bool = False) -> None:
-    def enclose(a: Value, b: Value) -> Bounds:
-        a, b = as_bounds(a), as_bounds(b)
-        ends = jax.tree.map(operation, a, b)
-        if monotone and a.dtype == jnp.bool_:
-            return ends
-        return choose((a.lower == a.upper) & (b.lower == b.upper), ends, everything(ends))
-
-    elementwise(name, exact=True)(enclose)
-
-
-_bitwise("and", jnp.bitwise_and, monotone=True)
-_bitwise("or", jnp.bitwise_or, monotone=True)
-_bitwise("xor", jnp.bitwise_xor)
-for _name in ("shift_left", "shift_right_logical", "shift_right_arithmetic"):
-    _bitwise(_name, getattr(lax, _name))
-
-
 @elementwise("select_n", exact=True)
 def select(which: Value, *cases: Value) -> Bounds:
     """The hull of the cases that ``which`` can pick."""
@@ -80,16 +64,16 @@ def _convert(a: Value, new_dtype: DTypeLike) -> Any:
     if new_dtype == jnp.bool_:
         return reversed_order(_equal(a, jnp.zeros((), a.dtype)))
     if not is_float(new_dtype):
+        a = as_bounds(a)
         cast = jax.tree.map(lambda end: end.astype(new_dtype), a)
         if is_float(a.dtype):
             return choose(jnp.isnan(a.lower), everything(cast), cast)
         wraps = (cast.lower.astype(a.dtype) != a.lower) | (cast.upper.astype(a.dtype) != a.upper)
         return choose(wraps | (cast.lower > cast.upper), everything(cast), cast)
-    dtype = working_dtype(new_dtype)
+    dtype = np.dtype(np.float64 if new_dtype == np.float64 else np.float32)
     if a.dtype == jnp.bool_ or (is_float(a.dtype) and jnp.finfo(a.dtype).bits <= jnp.finfo(new_dtype).bits):
         return jax.tree.map(lambda end: end.astype(dtype), a)
-    a = as_bounds(a)
-    cast = Bounds(cast_toward(a.lower, dtype, -jnp.inf), cast_toward(a.upper, dtype, jnp.inf))
+    cast = as_floats(a, dtype)
     if dtype == new_dtype:
         return cast
     # The bounds stay in float32, and hold the value both before and after its rounding to half precision.

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn
 
-from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, is_bounds
+from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, everything, is_bounds
 from tuq.intervals.jaxprs import bind, result_types
 from tuq.intervals.rounding import is_float, widened
 
@@ -15,8 +15,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Primitives that never round and never decrease in any operand.
 _ELEMENTWISE = ["max", "min", "clamp", "sign", "floor", "ceil", "round", "copy", "copy_p", "reduce_precision", "name"]
-_MOVES = ["broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "concatenate", "split", "pad", "tile"]
-_EXTREMES = ["reduce_and", "reduce_or", "cummax", "cummin"]
+MOVES = ["broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "concatenate", "split", "pad", "tile"]
+MOVES += ["stack", "unstack"]
 _PLACEMENT = ["device_put", "sharding_constraint", "reshard", "pvary", "optimization_barrier"]
 
 
@@ -62,7 +62,7 @@ def apply(equation: JaxprEqn, operands: Sequence[Value]) -> list[Value]:
     types = [result.dtype for result in result_types(equation)]
     if any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in types):
         raise unsupported(name, "it makes complex numbers")
-    may_round = any(map(is_float, types)) or name in ("cond", "scan", "while")
+    may_round = any(map(is_float, types))
     if not any(map(is_bounds, operands)) and (not may_round or (found is not None and found.exact)):
         return jax.tree.map(widened, bind(equation, operands))
     if found is None:
@@ -78,7 +78,7 @@ def unsupported(name: str, reason: str) -> NotImplementedError:
     )
 
 
-@rule(*_MOVES, "stack", "unstack", *_EXTREMES, *_PLACEMENT, exact=True)
+@rule(*MOVES, "cummax", "cummin", *_PLACEMENT, exact=True)
 def on_both_ends(equation: JaxprEqn, *operands: Value) -> Any:
     """Run the equation on all lower ends, and on all upper ends."""
     boxes = [as_bounds(operand) for operand in operands]
@@ -95,6 +95,14 @@ def _extreme(equation: JaxprEqn, box: Bounds) -> Bounds:
     """On a large array, XLA's own reduction may drop the NaN that marks a bad element."""
     found = on_both_ends(equation, box)
     return choose(jnp.isnan(box.lower).any(equation.params["axes"]), jnp.nan, found) if is_float(box.dtype) else found
+
+
+@rule("reduce_and", "reduce_or", exact=True)
+def _bits(equation: JaxprEqn, box: Bounds) -> Bounds:
+    """These are monotone only on Booleans."""
+    found = on_both_ends(equation, box)
+    known = (box.lower == box.upper).all(equation.params["axes"])
+    return found if box.dtype == bool else choose(known, found, everything(found))
 
 
 @rule("iota", "empty", "empty2", "bitcast_convert_type", "nextafter", exact=True)

@@ -11,16 +11,17 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from tuq.core.fusion import stored
-from tuq.intervals.bounds import Bounds, Value, as_bounds, is_bounds
+from tuq.intervals.bounds import Bounds, Value, as_bounds, choose, everything, is_bounds
 from tuq.intervals.jaxprs import is_dilated, result_types, window_elements
-from tuq.intervals.rounding import accumulated, cast_toward, down, extremes, finite, is_float, up, working_dtype
+from tuq.intervals.rounding import accumulated, down, extremes, finite, is_float, up, working_dtype
 from tuq.intervals.rules.arithmetic import add, multiply
+from tuq.intervals.rules.integers import as_floats, corners, unless_wrapped
 from tuq.intervals.rules.registry import on_both_ends, rule
 from tuq.intervals.softmax import logsumexp
 
 _BLOCK = 256  # Longer sums go in stages, so that their padding grows with the logarithm of their length.
 _SMALL_WINDOW = 9  # Up to this size a window is combined slice by slice, which fuses with the steps around it.
-_SPARE_ROUNDINGS = 8  # Those of the few operations around a matrix product.
+_SPARE_ROUNDINGS = 8  # Those of the few operations around a matrix product, and that of a constant in it.
 
 
 @functools.partial(jax.jit, static_argnames="terms")
@@ -43,6 +44,8 @@ def as_terms(box: Value, terms: int) -> Bounds:
 def summed(box: Value, axes: Sequence[int]) -> Bounds:
     """The sum over ``axes``."""
     terms = math.prod(box.shape[axis] for axis in axes)
+    if not is_float(box.dtype):
+        return unless_wrapped(lambda end: jnp.sum(end, tuple(axes), end.dtype), corners(box))
     if terms > _BLOCK:
         blocks = jax.tree.map(lambda end: _in_blocks(_gathered(end, axes), _BLOCK, 0), box)
         return summed(summed(blocks, [-1]), [-1])
@@ -84,7 +87,7 @@ def log_add_exp(a: Value, b: Value) -> Bounds:
 @rule("cumsum", "cumprod", "cumlogsumexp")
 def _running(equation: JaxprEqn, box: Value) -> Bounds:
     name, axis, reverse = equation.primitive.name, equation.params["axis"], equation.params["reverse"]
-    if name == "cumsum" and box.shape[axis] <= _BLOCK:
+    if name == "cumsum" and box.shape[axis] <= _BLOCK and is_float(box.dtype):
         return on_both_ends(equation, as_terms(box, box.shape[axis]))
     combine: Any = {"cumsum": add, "cumprod": multiply, "cumlogsumexp": log_add_exp}[name]
     return lax.associative_scan(combine, as_bounds(box), reverse, axis)
@@ -96,6 +99,8 @@ def _pool(equation: JaxprEqn, box: Value) -> Bounds:
     size, (least, most) = math.prod(equation.params["window_dimensions"]), extremes(box.dtype)
     kind = equation.primitive.name.removeprefix("reduce_window_")
     combine, filler = {"sum": (jnp.add, 0), "max": (jnp.maximum, least), "min": (jnp.minimum, most)}[kind]
+    if kind == "sum" and not is_float(box.dtype):
+        return unless_wrapped(functools.partial(equation.primitive.bind, **equation.params), corners(box))
     box = as_terms(box, size) if kind == "sum" else box
     if size > _SMALL_WINDOW or is_dilated(equation.params) or not result_types(equation)[0].size:
         return on_both_ends(equation, box)
@@ -107,21 +112,24 @@ def _matrix_product(equation: JaxprEqn, a: Value, b: Value) -> Bounds:
     name, layout = equation.primitive.name, equation.params["dimension_numbers"]
     result = result_types(equation)[0]
     inner = layout[0][1] if name == "dot_general" else layout.rhs_spec[1:]
-    dtype = working_dtype(result.dtype, a.dtype, b.dtype)
+    dtype = working_dtype(result, as_bounds(a).lower, as_bounds(b).lower)
     exact = {**equation.params, "precision": (lax.Precision.HIGHEST,) * 2, "preferred_element_type": dtype}
 
     def real(operand: Any) -> Any:
         if is_float(operand.dtype):
             return jax.tree.map(lambda end: end.astype(dtype), operand)
-        box = as_bounds(operand)
-        return Bounds(cast_toward(box.lower, dtype, -jnp.inf), cast_toward(box.upper, dtype, jnp.inf))
+        return as_floats(operand, dtype)
 
     product = functools.partial(equation.primitive.bind, **exact)
     box = _bilinear(product, real(a), real(b), math.prod(b.shape[axis] for axis in inner))
     if is_float(result.dtype):
         return box
     whole = Bounds(jnp.ceil(box.lower), jnp.floor(box.upper))
-    return jax.tree.map(lambda end: (end > 0 if result.dtype == bool else end).astype(result.dtype), whole)
+    if result.dtype == bool:
+        return jax.tree.map(lambda end: end > 0, whole)
+    least, most = extremes(result.dtype)
+    cast = jax.tree.map(lambda end: end.astype(result.dtype), whole)
+    return choose((whole.lower >= float(least)) & (whole.upper < float(most + 1)), cast, everything(cast))
 
 
 def _bilinear(product: Callable[[Array, Array], Array], a: Value, b: Value, terms: int) -> Bounds:

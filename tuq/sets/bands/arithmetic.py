@@ -55,7 +55,13 @@ def combine(x: Band, y: Band, batch: tuple[int, ...], operation: str, independen
 
 def least_product(x: Interval, y: Interval) -> Array:
     """The least product of two intervals' ends."""
-    return functools.reduce(jnp.minimum, [_times(a, b) for a in (x.lower, x.upper) for b in (y.lower, y.upper)])
+    least = functools.reduce(jnp.minimum, [_times(a, b) for a in (x.lower, x.upper) for b in (y.lower, y.upper)])
+    return _kept_negative(least, (x.lower < 0) & (y.upper > 0) | (x.upper > 0) & (y.lower < 0))
+
+
+def _kept_negative(product: Array, negative: Array) -> Array:
+    """A product that has underflowed must not pass for zero."""
+    return jnp.where(negative & (product == 0), -jnp.finfo(product.dtype).tiny, product)
 
 
 def _negated(slices: Interval) -> Interval:
@@ -94,8 +100,12 @@ def _left_of_product(x: Interval, y: Interval) -> Array:
         [jax.tree.map(lambda end: jnp.maximum(end, 0), part) for part in (whole, _negated(whole))] for whole in (x, y)
     )
     gains = [_convolve(a.lower, b.lower, _times) for a, b in ((x_plus, y_plus), (x_minus, y_minus))]
+
+    def loss_of(a: Array, b: Array) -> Array:
+        return _kept_negative(_times(a, b), (a < 0) & (b > 0))
+
     losses = [
-        _convolve(_negated(a).lower, b.upper[..., ::-1], _times) for a, b in ((x_plus, y_minus), (x_minus, y_plus))
+        _convolve(_negated(a).lower, b.upper[..., ::-1], loss_of) for a, b in ((x_plus, y_minus), (x_minus, y_plus))
     ]
     steps = x.shape[-1]
     gain, loss = jnp.sort(jnp.concatenate(gains, -1))[..., steps:], jnp.sort(jnp.concatenate(losses, -1))[..., :steps]

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from tuq.core.fusion import stored
 from tuq.intervals.interval import Interval, between
-from tuq.intervals.rounding import finite
+from tuq.intervals.rounding import finite, sum_below
 from tuq.sets.bands.band import Band, Levels, Steps, cut, graded
 from tuq.sets.bands.extremes import Function, coarseness, minima
 from tuq.sets.probabilities import broadcasting
@@ -31,9 +31,11 @@ def average(band: Band, batch: tuple[int, ...], f: Function, tolerance: Array, m
 def _means(f: Function, slices: Interval, knots: Levels, tolerance: Array, whole: Any = True) -> tuple[Array, Array]:
     """The mean minima of f and −f, and their coarseness. Only a ``whole`` cut can show that the tails diverge."""
     values = minima(f, slices, knots.masses, tolerance)
-    harmless = _dies_away(values, knots) | jnp.logical_not(whole)
-    values = stored(jnp.where(_beyond_reach(values, slices, knots) & harmless[..., None], 0, values))
-    return _sum_down(values * knots.masses), coarseness(lax.stop_gradient(values), knots.masses)
+    harmless, rest = _dies_away(values, knots)
+    unseen = _beyond_reach(values, slices, knots) & (harmless | jnp.logical_not(whole))[..., None]
+    values = stored(jnp.where(unseen, 0, values))
+    means = sum_below(values * knots.masses, 1, values != 0) - jnp.where(unseen.any(-1), rest, 0)
+    return means, coarseness(lax.stop_gradient(values), knots.masses)
 
 
 def _block_means(
@@ -62,7 +64,7 @@ def _refined_means(band: Band, f: Function, tolerance: Array, batch: tuple[int, 
 
     start = jnp.array(0), jnp.ones(batch, int), jnp.zeros((*batch, 2, 1 + most))
     _, needs, found = lax.while_loop(unfinished, turn, start)
-    first, finer = found[..., 0], _sum_down(found[..., 1:])
+    first, finer = found[..., 0], sum_below(found[..., 1:])
     return jnp.where((needs > 1)[..., None] & jnp.isfinite(first) & (finer > first), finer, first)
 
 
@@ -81,26 +83,22 @@ def _beyond_reach(values: Array, slices: Interval, knots: Levels) -> Array:
     return jnp.isneginf(values) & at_end[..., None, :] & (_depth(knots) < 1e-15)
 
 
-def _dies_away(values: Array, knots: Levels) -> Array:
-    """Whether, in each tail where f has no bound, the deepest finite term is negligible beside that tail's largest."""
-    depth, fades = _depth(knots), []
+def _dies_away(values: Array, knots: Levels) -> tuple[Array, Array]:
+    """Whether, in each tail where f has no bound, the deepest finite term is negligible beside that tail's largest.
+
+    Also what lies beyond, if the terms go on falling as fast as they must have: at most 8 times the deepest.
+    """
+    depth, fades, rest = _depth(knots), [], []
     for tail, way in ((knots.low[1:], np.s_[:]), (~knots.low[1:], np.s_[::-1])):
-        terms = jnp.where(tail & (depth < 1e-6), depth * jnp.maximum(-values, 0), 0)[..., way]
+        sizes = jnp.where(jnp.isposinf(values), 0, jnp.abs(lax.stop_gradient(values)))
+        terms = jnp.where(tail & (depth < 1e-6), depth * sizes, 0)[..., way]
         deepest = jnp.take_along_axis(terms, jnp.argmax(jnp.isfinite(terms), -1, keepdims=True), -1)[..., 0]
-        fades.append(jnp.isfinite(terms).all(-1) | (deepest <= 1e-3 * finite(terms).max(-1)))
-    return fades[0] & fades[1]
+        bounded = jnp.isfinite(terms).all(-1)
+        fades.append(bounded | (deepest <= 1e-3 * finite(terms).max(-1)))
+        rest.append(jnp.where(bounded, 0, 8 * deepest + jnp.finfo(values.dtype).tiny))
+    return fades[0] & fades[1], rest[0] + rest[1]
 
 
 def _depth(knots: Levels) -> Array:
     """The mass of each slice and all that lies beyond it, in the nearer tail."""
     return jnp.maximum(knots.tail[1:], knots.tail[:-1])
-
-
-def _sum_down(terms: Array) -> Array:
-    """A number under the sum of the last axis. Adding in pairs keeps the allowance for rounding small."""
-    halvings = (terms.shape[-1] - 1).bit_length()
-    error = (halvings / 2 + 1) * jnp.finfo(terms.dtype).eps * lax.stop_gradient(jnp.abs(finite(terms))).sum(-1)
-    terms = jnp.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, 2**halvings - terms.shape[-1])])
-    for _ in range(halvings):
-        terms = jnp.add(*jnp.split(terms, 2, -1))
-    return terms[..., 0] - error

@@ -1,18 +1,20 @@
 """Bands of CDFs: what they offer, the levels at which they are read, staircases, and the probability of events."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from tuq.core.checks import is_traced
 from tuq.core.pytrees import pytree, static
+from tuq.intervals.entry import cast_toward
 from tuq.intervals.interval import Interval, between
-from tuq.intervals.rounding import cast_toward, down, up
+from tuq.intervals.rounding import down, up
 
 LEFT, RIGHT = -1, 1
 """The two sides of a band: the upper CDF lies on the left, the lower CDF on the right."""
@@ -69,8 +71,27 @@ class Band(Protocol):
     def quantile(self, levels: Levels, side: int) -> Array:
         """The least value just above each level on the left; the greatest value up to each level on the right."""
 
-    def cdf(self, x: Array, side: int) -> Levels:
-        """That side's CDF at ``x``."""
+    def cdf(self, x: Array, side: int, strict: Any = False) -> Levels:
+        """That side's CDF at ``x``: its bound on P(X ≤ x), or on P(X < x) where ``strict``."""
+
+
+@pytree
+class Envelope:
+    """The narrowest band around all members. Each group holds members of one kind, on its last batch axis."""
+
+    groups: tuple[Band, ...]
+
+    def quantile(self, levels: Levels, side: int) -> Array:
+        return _extreme([group.quantile(levels.at((..., None)), side) for group in self.groups], side)
+
+    def cdf(self, x: Array, side: int, strict: Any = False) -> Levels:
+        x, strict = x[..., None], jnp.asarray(strict)[..., None]
+        below, above = zip(*(group.cdf(x, side, strict) for group in self.groups), strict=True)
+        return Levels(_extreme(below, -side), _extreme(above, side))
+
+
+def _extreme(groups: Sequence[Array], side: int) -> Array:
+    return side * jnp.max(side * jnp.concatenate(groups, -1), -1)
 
 
 def graded(index: Array, count: Any) -> Levels:
@@ -101,7 +122,17 @@ def stretches(band: Band, starts: Levels, stops: Levels, batch: tuple[int, ...])
 def outward(value: Array, side: int, error: Any = 1.0) -> Array:
     """``value`` moved toward ``side`` by ``error`` roundings. Zero stays, so that a sign is never lost."""
     moved = up(value, error) if side == RIGHT else down(value, error)
-    return jnp.where((value == 0) | jnp.isinf(value), value, moved)
+    return jnp.where((value == 0) | (value == side * jnp.inf), value, moved)
+
+
+@jax.custom_jvp
+def preceding(x: Array) -> Array:
+    """The greatest float under ``x`` that is not subnormal."""
+    tiny = jnp.finfo(x.dtype).tiny
+    return jnp.where(x == 0, -tiny, jnp.where(x == tiny, 0, jnp.nextafter(x, -jnp.inf)))
+
+
+preceding.defjvp(lambda primals, tangents: (preceding(*primals), tangents[0]))
 
 
 @pytree
@@ -120,7 +151,8 @@ class Steps:
         rising = self.knots.below.astype(self.left.dtype)
         return _take(self.left if side == LEFT else self.right, _slice_at(rising, rising, levels, side))
 
-    def cdf(self, x: Array, side: int) -> Levels:
+    def cdf(self, x: Array, side: int, strict: Any = False) -> Levels:
+        x = jnp.where(strict, preceding(x), x)
         passed = jnp.vectorize(functools.partial(jnp.searchsorted, side="right"), signature="(n),()->()")
         index = passed(self.left if side == LEFT else self.right, x)
         below = cast_toward(self.knots.below, self.left.dtype, -side * np.inf)
@@ -159,30 +191,6 @@ def _take(table: Array, index: Array) -> Array:
     return jnp.vectorize(lambda row, place: row[place], signature="(n),()->()")(table, index)
 
 
-def _merged(starts: Float[Array, "pieces ..."], stops: Float[Array, "pieces ..."]) -> tuple[Array, Array]:
-    """The union of (start, stop] as pieces that rise and do not touch. Pieces that are used up become empty."""
-    starts, stops = (jnp.where(starts < stops, ends, -jnp.inf) for ends in (starts, stops))
-    starts, stops = lax.sort((starts, stops), dimension=0)
-    stops = lax.cummax(stops)
-    opens = (starts > jnp.roll(stops, 1, 0)).at[0].set(True)
-    starts = lax.cummax(jnp.where(opens, starts, -jnp.inf))
-    return jnp.where(jnp.roll(opens, -1, 0), starts, stops), stops
-
-
-def probability(band: Band, starts: Float[Array, "pieces ..."], stops: Float[Array, "pieces ..."]) -> Interval:
-    """The masses of the levels whose slices lie inside the union of (start, stop], and of those that touch it."""
-    starts, stops = _merged(starts, stops)
-    real, count = starts < stops, len(starts)
-    upper_cdf, lower_cdf = (band.cdf(jnp.concatenate([starts, stops]), side) for side in (LEFT, RIGHT))
-    inside = _mass(upper_cdf.at(slice(count)), lower_cdf.at(slice(count, None)))
-    # Two pieces may touch the same levels: each starts no lower than the one before it stopped.
-    start, stop = lower_cdf.at(slice(count)), upper_cdf.at(slice(count, None))
-    below = jnp.roll(lax.cummax(jnp.where(real, stop.below, 0)), 1, 0).at[0].set(0)
-    above = jnp.roll(lax.cummin(jnp.where(real, stop.above, 1)), 1, 0).at[0].set(1)
-    touching = _mass(Levels(jnp.maximum(start.below, below), jnp.minimum(start.above, above)), stop)
-    lower, upper = (jnp.where(real, masses, 0).sum(0) for masses in (inside, touching))
-    return between(jnp.where(lower < 1, outward(lower, LEFT, count), 1), jnp.minimum(outward(upper, RIGHT, count), 1))
-
-
-def _mass(start: Levels, stop: Levels) -> Array:
+def mass_between(start: Levels, stop: Levels) -> Array:
+    """The probability between two levels, taken in the nearer tail, and zero if they are out of order."""
     return jnp.maximum(jnp.where(start.low, stop.below - start.below, start.above - stop.above), 0)

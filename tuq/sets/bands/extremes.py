@@ -14,26 +14,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend import core
 from jaxtyping import Float, Int
 
 from tuq.core.pytrees import pytree, static
-from tuq.intervals.interval import Interval, between
-from tuq.intervals.propagation import propagate
+from tuq.intervals.interpreter import enclose
+from tuq.intervals.interval import Interval, as_interval, between
+from tuq.intervals.programs import Program, program_of
 from tuq.intervals.rounding import down, finite, up
-from tuq.intervals.slopes import slopes
+from tuq.intervals.slopes import by_monotonicity, slopes
 from tuq.sets.probabilities import broadcasting
 
 CELLS, ROUNDS = 1024, 8
 
 
 @dataclasses.dataclass(frozen=True)
-class Program:
-    """A jaxpr that equals another traced from the same function to the same text, so that it compiles once."""
+class _Source:
+    """The function that was traced, since two with one text may have different custom derivatives."""
 
-    jaxpr: core.Jaxpr = dataclasses.field(compare=False)
-    source: weakref.ref = dataclasses.field(hash=False)
-    text: str
+    function: weakref.ref = dataclasses.field(hash=False)
 
 
 @pytree
@@ -43,20 +41,22 @@ class Function:
     constants: list[Any]
     part: Array | None
     program: Program = static()
+    source: _Source = static()
 
     def __call__(self, x: Array) -> Array:
         """Apply the function to each element of ``x``."""
-        values = jax.vmap(lambda one: jax.core.eval_jaxpr(self.program.jaxpr, self.constants, one)[0])(x.ravel())
+        closed = self.program.closed(self.constants)
+        values = jax.vmap(lambda one: jax.core.eval_jaxpr(closed.jaxpr, closed.consts, one)[0])(x.ravel())
         return (values if self.part is None else values.reshape(x.size, -1)[:, self.part]).reshape(x.shape)
 
+    @jax.jit
     def enclose(self, boxes: Interval) -> Interval:
         """Enclose the function on each of a row of ``boxes``."""
-        return propagate(Function.__call__)(self, boxes)
+        return as_interval(enclose(Function.__call__, self, boxes, read=by_monotonicity, written=self.program.written))
 
     def sharpen(self, boxes: Interval, enclosure: Interval) -> Interval:
         """Intersect with the mean-value form f(m) + f′(box)·(box − m), whose excess falls with the width squared."""
-        leaves, structure = jax.tree.flatten(self)
-        slope = jax.vmap(lambda box: slopes(lambda x, *own: jax.tree.unflatten(structure, own)(x), box, *leaves))(boxes)
+        slope = jax.vmap(lambda box: slopes(lambda x, f: f(x), box, self, written=self.program.written))(boxes)
         middle = finite(boxes.midpoint)
         radius = jnp.maximum(boxes.upper - middle, middle - boxes.lower)
         reach = up(jnp.maximum(-slope.lower, slope.upper) * radius, 2)
@@ -72,9 +72,8 @@ def traced(f: Callable[[Array], Any]) -> tuple[Function, tuple[int, ...]]:
     """``f`` as it is now, and the shape of its result."""
     if not callable(f):
         raise ValueError(f"f must be a function of one number, but is {f!r}")
-    closed = jax.make_jaxpr(lambda x: jnp.asarray(f(x)).astype(x.dtype))(jnp.zeros(()))
-    program = Program(closed.jaxpr, weakref.ref(f), str(closed.jaxpr))
-    return Function(list(closed.consts), None, program), closed.out_avals[0].shape
+    program, constants, result = program_of(lambda x: jnp.asarray(f(x)).astype(x.dtype), jnp.zeros(()))
+    return Function(constants, None, program, _Source(weakref.ref(f))), result.shape
 
 
 class Search(NamedTuple):

@@ -1,6 +1,5 @@
 """Bands from what users have: distributions, families, samples. Each comes with where in the batch it is valid."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,52 +12,42 @@ from numpyro.distributions import Distribution
 from tuq.core.checks import is_traced, require
 from tuq.core.pytrees import pytree
 from tuq.core.sorting import ascending
-from tuq.intervals.interval import Interval, as_interval, is_interval
-from tuq.sets.bands.band import LEFT, RIGHT, Band, Levels, Steps, graded
-from tuq.sets.bands.curves import Curve, Normals, as_curve, batch_shape
+from tuq.intervals.entry import as_given, outward
+from tuq.intervals.interval import Interval, is_interval
+from tuq.intervals.rounding import up
+from tuq.sets.bands.band import LEFT, RIGHT, Band, Envelope, Levels, Steps, graded, preceding
+from tuq.sets.laws import families
+from tuq.sets.laws.derived import landmarks
+from tuq.sets.laws.entering import entered, named
+from tuq.sets.laws.law import Law
 from tuq.sets.probabilities import broadcasting
 
 Source = tuple[Band, Array]
-MAX_INTERVAL_PARAMETERS = 10
 
 
 @pytree
 class Pair:
     """The band between two curves."""
 
-    left: Curve | Normals
-    right: Curve | Normals
+    left: Law
+    right: Law
 
     def quantile(self, levels: Levels, side: int) -> Array:
         return (self.left if side == LEFT else self.right).quantile(levels, side)
 
-    def cdf(self, x: Array, side: int) -> Levels:
-        return (self.left if side == LEFT else self.right).cdf(x, side)
+    def cdf(self, x: Array, side: int, strict: Any = False) -> Levels:
+        return (self.left if side == LEFT else self.right).cdf(x, side, strict)
 
     @jax.jit(static_argnames="batch")
     @broadcasting()
     def crossing(self, batch: tuple[int, ...]) -> Array:
         """A point where the curves are in the wrong order, or NaN. Points are tried from tail to tail of both."""
         levels = graded(jnp.arange(1, 129), 129).across(batch)
-        points = jnp.concatenate([self.left.landmarks(levels), self.right.landmarks(levels)])
+        points = jnp.concatenate([landmarks(self.left, levels), landmarks(self.right, levels)])
         upper, lower = self.left.cdf(points, LEFT), self.right.cdf(points, RIGHT)
         overlap = jnp.where(upper.low, lower.below - upper.below, upper.above - lower.above)
         worst = jnp.take_along_axis(points, overlap.argmax(0, keepdims=True), 0)[0]
         return lax.stop_gradient(jnp.where(overlap.max(0) > 0, worst, jnp.nan))
-
-
-@pytree
-class Envelope:
-    """The narrowest band around all members. Each group holds members of one kind, on its last batch axis."""
-
-    groups: tuple[Band, ...]
-
-    def quantile(self, levels: Levels, side: int) -> Array:
-        return _extreme([group.quantile(levels.at((..., None)), side) for group in self.groups], side)
-
-    def cdf(self, x: Array, side: int) -> Levels:
-        below, above = zip(*(group.cdf(x[..., None], side) for group in self.groups), strict=True)
-        return Levels(_extreme(below, -side), _extreme(above, side))
 
 
 @pytree
@@ -72,9 +61,11 @@ class Widened:
 
     def quantile(self, levels: Levels, side: int) -> Array:
         tail, end = (levels.below, self.low) if side == LEFT else (levels.above, self.high)
-        return jnp.where(tail <= self.margin, end, self.steps.quantile(levels.moved(side * self.margin), side))
+        margin = self.margin + jnp.finfo(self.margin.dtype).eps
+        return jnp.where(tail <= margin, end, self.steps.quantile(levels.moved(side * margin), side))
 
-    def cdf(self, x: Array, side: int) -> Levels:
+    def cdf(self, x: Array, side: int, strict: Any = False) -> Levels:
+        x = jnp.where(strict, preceding(x), x)
         below, above = self.steps.cdf(x, side).outward(side, self.margin + jnp.finfo(x.dtype).eps)
         before, after = (x < self.low) | jnp.isneginf(x), x >= self.high
         return Levels(jnp.where(before | after, after, below), jnp.where(before | after, before, above))
@@ -97,22 +88,21 @@ def around(groups: Sequence[Band]) -> Band:
     return Envelope(tuple(groups))
 
 
-def _extreme(groups: Sequence[Array], side: int) -> Array:
-    return side * jnp.max(side * jnp.concatenate(groups, -1), -1)
+def curve(distribution: Distribution, name: str) -> tuple[Any, Array]:
+    """One distribution."""
+    return _valid(entered(named(distribution, name)), f"{name}, a {type(distribution).__name__},")
 
 
-def curve(distribution: Distribution, name: str, batch: tuple[int, ...] = ()) -> tuple[Any, Array]:
-    """One distribution, spread over ``batch``."""
-    band, valid = as_curve(distribution, np.broadcast_shapes(batch, batch_shape(distribution, name)))
-    require(valid, f"the parameters of {name}, a {type(distribution).__name__}, are not valid")
-    return band, valid
+def _valid(source: Source, name: str) -> tuple[Any, Array]:
+    require(source[1], f"the parameters of {name} are not valid")
+    return source
 
 
 def pair(lower_cdf: Distribution, upper_cdf: Distribution) -> Source:
     """The band between two distributions."""
-    batch = np.broadcast_shapes(batch_shape(lower_cdf, "lower_cdf"), batch_shape(upper_cdf, "upper_cdf"))
-    left, left_valid = curve(upper_cdf, "upper_cdf", batch)
-    right, right_valid = curve(lower_cdf, "lower_cdf", batch)
+    found = {"upper_cdf": named(upper_cdf, "upper_cdf"), "lower_cdf": named(lower_cdf, "lower_cdf")}
+    batch = np.broadcast_shapes(*(one.batch for one in found.values()))
+    (left, left_valid), (right, right_valid) = (_valid(entered(one.over(batch)), name) for name, one in found.items())
     band = Pair(left, right)
     crossing = lax.stop_gradient(band).crossing(batch)
     ordered = jnp.isnan(crossing)
@@ -122,43 +112,27 @@ def pair(lower_cdf: Distribution, upper_cdf: Distribution) -> Source:
 
 @broadcasting()
 def family(make: Callable[..., Distribution], arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Source:
-    """The envelope of the distributions at the corners of the box of parameters."""
+    """The envelope of a family over a box of parameters."""
     leaves = [*arguments, *options.values()]
     if any(isinstance(leaf, list | tuple) for leaf in leaves):
         raise ValueError("a list could be two ends or two rows: give each parameter as a tuq.Interval or an array")
-    if (count := sum(map(is_interval, leaves))) > MAX_INTERVAL_PARAMETERS:
-        raise ValueError(f"at most {MAX_INTERVAL_PARAMETERS} parameters may be Intervals, but {count} are")
-    if not count:
+    if not any(map(is_interval, leaves)):
         return curve(make(*arguments, **options), "the family")
-    corners = np.array(list(itertools.product(*([False, True][: 1 + is_interval(leaf)] for leaf in leaves))))
-    ends = [as_interval(leaf if is_interval(leaf) else jnp.asarray(leaf))[..., None] for leaf in leaves]
-    values = [jnp.where(high, box.upper, box.lower) for box, high in zip(ends, corners.T, strict=True)]
-    named = dict(zip(options, values[len(arguments) :], strict=True))
-    band, valid = curve(make(*values[: len(arguments)], **named), "a corner of the family")
-    return Envelope((band,)), valid.all(-1)
+    return _valid(families.family(make, arguments, options), "some members of the family")
 
 
 def sample(values: Any, name: str) -> tuple[Steps, Array]:
     """The empirical CDF of numbers or Intervals on the last axis."""
-    if not is_interval(values) and _loses_detail(values):
-        values = Interval(values, values)
-    elif not is_interval(values):
-        values = jnp.asarray(values, float)
-        require(jnp.isfinite(values), f"{name} must be finite", **{name: values})
-        values = as_interval(jnp.where(jnp.isfinite(values), values, jnp.nan))
+    if not is_interval(values):
+        values = as_given(values)
+        known = abs(values) < np.inf
+        require(known, f"{name} must be finite", **{name: values})
+        values = jnp.where(known, values, jnp.nan) if is_traced(values) else values
+        values = outward(values, jax.dtypes.canonicalize_dtype(float))
     if not values.shape or not values.shape[-1]:
         raise ValueError(f"{name} needs values on its last axis, but has shape {values.shape}")
-    return Steps(ascending(values.lower), ascending(values.upper)), (values.lower <= values.upper).all(-1)
-
-
-def _loses_detail(values: Any) -> bool:
-    """Whether rounding would move samples by over a millionth of their spread, so that it must go outward."""
-    if is_traced(values) or not np.size(values) or not np.ndim(values) or not np.isfinite(values).all():
-        return False
-    given = np.asarray(values, float)
-    with np.errstate(over="ignore"):
-        moved = np.abs(given.astype(jax.dtypes.canonicalize_dtype(float)) - given).max(-1)
-    return bool(np.any(moved > 1e-6 * np.ptp(given, axis=-1)))
+    valid = jnp.asarray((values.lower <= values.upper).all(-1))
+    return Steps(ascending(values.lower), ascending(values.upper)), valid
 
 
 @broadcasting()
@@ -167,13 +141,14 @@ def confidence_band(data: Any, confidence: Any, support: Interval) -> Source:
     steps, valid = sample(data, "data")
     if not is_interval(support):
         raise ValueError(f"support must be a tuq.Interval, but is {support!r}")
-    confidence = jnp.asarray(confidence, float)
+    confidence = as_given(confidence)
     proper = (confidence > 0) & (confidence < 1)
     require(proper, "confidence must lie between 0 and 1", confidence=confidence)
     least, greatest = steps.left[..., 0], steps.right[..., -1]
     inside = (support.lower <= least) & (greatest <= support.upper)
     require(inside, "data must lie in the support", least=least, greatest=greatest)
-    margin = jnp.sqrt((np.log(2) - jnp.log1p(-confidence)) / (2 * steps.left.shape[-1]))
+    risk = outward(1 - confidence, steps.left.dtype).lower
+    margin = up(jnp.sqrt((np.log(2) - jnp.log(risk)) / (2 * steps.left.shape[-1])), 4)
     valid, *arrays = jnp.broadcast_arrays(valid & proper & inside, margin, support.lower, support.upper)
     steps = jax.tree.map(lambda ends: jnp.broadcast_to(ends, (*valid.shape, ends.shape[-1])), steps)
     return Widened(steps, *(array.astype(float) for array in arrays)), valid
