@@ -124,6 +124,8 @@ def _against_what_is_known(results: Results, unit: str) -> list[Section]:
     figure: Any = {"figure": beside_truth(results), "figure_name": "estimate-and-truth"}
     if results.knows_truth:
         about = f"Solid lines are estimates, and dashed ones the truth, as means over the seeds. {unit}"
+        if results.is_regression and len({"bnn", "inn", "contnn"} & set(results.models)) > 1:
+            about += " In regression the default INN and ContNN rest on the BNN's posterior, and share its AU and EU."
         method = [*DEFINITIONS, about_controls(results.models[0])]
         return [
             Section("Estimate beside truth", [about], **figure),
