@@ -147,8 +147,8 @@ def report(settings: Settings, suite: Sequence[Splits], results: pd.DataFrame) -
     sections = [Section("Test NLL", [method], table("nll")), Section("Test RMSE", [], table("rmse"))]
     if comparable:
         caveat = (
-            "tuq's networks have two hidden layers of 64 units and periodic features, where most published ones have "
-            "one layer of 50. Only PBP and MC dropout are stated to use these very splits."
+            "tuq's networks have two hidden layers, and are ensembled or sampled, where most published ones have "
+            "one layer of 50 units. Only PBP and MC dropout are stated to use these very splits."
         )
         sources = [{"Method": method, "Source": published.source} for method, published in PUBLISHED.items()]
         sections.append(Section("Published figures", [caveat], sources))
