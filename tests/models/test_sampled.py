@@ -91,6 +91,13 @@ def test_eu_rises_outside_the_data(model, state, column):
         assert np.quantile(score(outside), 0.1) > np.quantile(score(inside), 0.9)
 
 
+def test_a_target_that_is_mostly_zero_keeps_its_mean_and_variance():
+    random = np.random.default_rng(1)
+    y = (random.uniform(size=ROWS) < 0.1) * random.uniform(50, 100, ROWS)
+    prediction = REGRESSION.predict(REGRESSION.fit(KEY, X, y, np.ones(ROWS, bool)), NEW)
+    assert within(prediction.mean, y.mean(), 1.25) and within(tuq.decompose(prediction).aleatoric, y.var(), 1.25)
+
+
 def test_a_contnn_samples_once():
     precise, interval = regressor()
     assert precise.learned is interval.learned.posterior and precise.learned.diagnostics.converged

@@ -16,7 +16,7 @@ from tuq.models.registry import stored
 from tuq.models.tasks import Regression
 
 _QUIET = math.log(0.01)  # A held-out squared error of a hundredth of the target's variance.
-_COLUMN_COST = 4.0
+_COLUMN_COST = 3.0
 _FAINT = 0.3
 
 

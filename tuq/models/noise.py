@@ -4,6 +4,7 @@ Outputs have their rows on the last axis in the likelihood. In a prediction they
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,42 +17,47 @@ from tuq.measures.mixtures import CategoricalMixture, TailedMixture
 from tuq.models.priors import normal, scale
 from tuq.models.registry import stored
 
-_UNEVENNESS = 2.0  # The noise's log-deviation stays this near its level.
-
 
 @stored("tailed noise")
 @pytree
 class TailedNoise:
     """Noise of mean 0 that may be uneven, skewed and heavy-tailed: two normals, one of them rare, wide and shifted.
 
-    The common one has the variance σ²(x) = exp(2·``level`` + 4·tanh(h(x)/2)) + ``floor``, for an output h. The other
-    has the weight ``share``, the deviation σ·exp(``widening``), and lies σ·``shift`` away. Each has a row per target.
+    The common one has the variance σ²(x) = exp(2·``level`` + 2r·tanh(h(x)/r)) + ``floor``, for an output h and
+    r = ``reach``. The other has the weight ``share``, the deviation σ·exp(``widening``), and lies σ·``shift`` away.
+    Each field has a row per target.
     """
 
     level: Array
     share: Array
     shift: Array
     widening: Array
+    reach: Array
     floor: Array
 
     @staticmethod
-    def draw(floor: Float[Array, "targets 1"]) -> "TailedNoise":
-        """NumPyro's sites for the noise, in units of the target's deviation."""
-        level = jax.nn.log_sigmoid(2.5 * normal("noise level", *floor.shape)) / 2
-        share = jax.nn.sigmoid(1.2 * normal("tail share", *floor.shape) - 1) / 2
-        widening = 1.8 * jax.nn.sigmoid(1.2 * normal("tail width", *floor.shape) - 0.8)
-        return TailedNoise(level, share, 1.5 * normal("tail shift", *floor.shape), widening, floor)
+    def prior(y: Float[Array, "rows targets"]) -> Callable[[], "TailedNoise"]:
+        """NumPyro's sites for the noise of these standardised targets.
 
-    @staticmethod
-    def floor_of(y: Float[Array, "rows targets"]) -> Float[Array, "targets 1"]:
-        """The variance that rounding adds to a target recorded in steps of δ: δ²/12 (Sheppard, 1897).
-
-        Without it, the likelihood would gain more from narrow peaks on those steps than from a good mean.
+        A likelihood gains more from narrow peaks on values that recur than from a good mean. So a target recorded in
+        steps of δ has at least the variance of that rounding, δ²/12 (Sheppard, 1897). And one that has the same value
+        in a fifth of its rows, such as 0, gets one nearly even normal, whose moments are right for any noise.
         """
-        gaps = jnp.diff(jnp.sort(y.T))
+        ordered, fifth = jnp.sort(y.T), max(len(y) // 5, 1)
+        gaps = jnp.diff(ordered)
         step = jnp.min(gaps, 1, keepdims=True, where=gaps > 0, initial=jnp.inf)
         # A step of two deviations or more is that of a yes or no, and no sign of rounding.
-        return jnp.select([step < 1.9, step < jnp.inf], [step**2 / 12, 0.01], 0) + 1e-6
+        floor = jnp.select([step < 1.9, step < jnp.inf], [step**2 / 12, 0.01], 0) + 1e-6
+        tailed = (ordered[:, fifth:] > ordered[:, :-fifth]).all(1, keepdims=True)
+
+        def draw() -> TailedNoise:
+            level = jax.nn.log_sigmoid(2.5 * normal("noise level", *floor.shape)) / 2
+            share = jax.nn.sigmoid(1.2 * normal("tail share", *floor.shape) - 1) / 2
+            shift = 6 * jnp.tanh(normal("tail shift", *floor.shape) / 4)
+            widening = 1.8 * jax.nn.sigmoid(1.2 * normal("tail width", *floor.shape) - 0.8)
+            return TailedNoise(level, share, tailed * shift, tailed * widening, jnp.where(tailed, 2, 0.3), floor)
+
+        return draw
 
     def gains(self) -> Float[Array, " outputs"]:
         """NumPyro's sites for the size of each mean, and of each h."""
@@ -83,7 +89,7 @@ class TailedNoise:
         return unchecked(TailedMixture, joint=joint, **(fields if joint else jax.tree.map(lambda a: a[..., 0], fields)))
 
     def _variance(self, unevenness: Array) -> Array:
-        return jnp.exp(2 * (self.level + _UNEVENNESS * jnp.tanh(unevenness / _UNEVENNESS))) + self.floor
+        return jnp.exp(2 * (self.level + self.reach * jnp.tanh(unevenness / self.reach))) + self.floor
 
 
 @stored("label noise")
@@ -95,9 +101,9 @@ class LabelNoise:
     classes: Float[Array, "classes 1"]
 
     @staticmethod
-    def draw(classes: int) -> "LabelNoise":
+    def prior(classes: int) -> Callable[[], "LabelNoise"]:
         """NumPyro's site for the share."""
-        return LabelNoise(jax.nn.sigmoid(2 * normal("redrawn") - 7), jnp.arange(classes, dtype=float)[:, None])
+        return lambda: LabelNoise(jax.nn.sigmoid(2 * normal("redrawn") - 7), jnp.arange(classes, dtype=float)[:, None])
 
     def gains(self) -> Float[Array, " outputs"]:
         """NumPyro's site for the size of the logits."""

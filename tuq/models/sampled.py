@@ -183,10 +183,11 @@ class SampledBNN(NetworkModel):
         """Draws given the first ``rows`` rows of the ring, which are at most ``length``."""
         blocks = Blocks.of(examples, lambda x: prior.inputs(network, x), length, rows)
         regression = isinstance(self.task, Regression)
-        floor = TailedNoise.floor_of(examples.at(jnp.arange(min(length, 2048)))[1]) if regression else None
+        targets = examples.at(jnp.arange(min(length, 2048)))[1]
+        noise_prior: Any = TailedNoise.prior(targets) if regression else LabelNoise.prior(network.outputs)
 
         def draw() -> tuple[Weights, Noise]:
-            noise = LabelNoise.draw(network.outputs) if floor is None else TailedNoise.draw(floor)
+            noise = noise_prior()
             return prior.weights(noise.gains() * (self.prior_scale / 2)), noise
 
         def program(step: Any = 0, progress: Any = 1.0) -> Any:
