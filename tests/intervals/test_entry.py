@@ -53,8 +53,10 @@ def test_every_kind_of_number_enters(number):
     assert_holds(propagate(operator.sub)(Interval(0, 0), number), -exactly(number))
 
 
-def test_subnormal_ends_on_a_device_are_kept():
+def test_subnormal_ends_and_constants_are_kept():
     assert_holds(jax.jit(lambda x: Interval(x, x) * 1e30)(jnp.float32(1e-40)), 1e-10)
+    small = np.array([1e-40], np.float32)
+    assert_holds(propagate(lambda x: x * small)(Interval([1e30], [1e30])), 1e-10)
 
 
 @dataclasses.dataclass

@@ -16,7 +16,7 @@ import numpy as np
 
 from tuq.intervals.bounds import Bounds
 from tuq.intervals.closures import within_reach
-from tuq.intervals.entry import outward
+from tuq.intervals.entry import has_subnormals, outward
 from tuq.intervals.jaxprs import host_constants
 
 _NARROW = {np.dtype(wide): np.dtype(narrow) for wide, narrow in (("f8", "f4"), ("i8", "i4"), ("u8", "u4"))}
@@ -105,8 +105,9 @@ def _matched(narrow: list[np.ndarray], wide: list[np.ndarray], f: Callable[..., 
             meant = [*sources[name], *(np.where(plain, constant, x) for x in jax.tree.leaves(rounding_to(constant)))]
         else:
             meant = sources[name]
-        if not all(np.array_equal(x, constant, equal_nan=True) for x in meant):
-            boxes = [outward(x, np.float32) for x in meant]
+        flushed = constant.dtype == np.float32 and has_subnormals(constant)
+        if flushed or not all(np.array_equal(x, constant, equal_nan=True) for x in meant):
+            boxes = [outward(x, np.float32) for x in meant or [constant]]
             found[name] = Bounds(np.min([box.lower for box in boxes], 0), np.max([box.upper for box in boxes], 0))
     return Written(found)
 

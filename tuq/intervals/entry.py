@@ -46,7 +46,7 @@ def entered(value: Any, real: bool = False) -> Value:
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
         if not real and limits.min <= value.min() and value.max() <= limits.max:
             return value
-    elif value.dtype == working_dtype(value) and not _has_subnormals(value):
+    elif value.dtype == working_dtype(value) and not has_subnormals(value):
         return value
     box = outward(value)
     return box.lower if np.array_equal(box.lower, box.upper, equal_nan=True) else box
@@ -57,7 +57,7 @@ def nearest(value: Any) -> Any:
     if isinstance(value, jax.Array) or value.dtype.kind not in "fO" or value.dtype.itemsize < 4:
         return value
     dtype = working_dtype(value)
-    if value.dtype == dtype and not _has_subnormals(value):
+    if value.dtype == dtype and not has_subnormals(value):
         return value
     with np.errstate(over="ignore", under="ignore"):
         return np.where((value > 0) & (value < np.finfo(dtype).tiny), np.finfo(dtype).tiny, value).astype(dtype)
@@ -72,7 +72,7 @@ def cast_toward(value: Any, dtype: DTypeLike, direction: float) -> Any:
         exact = cast == 0 if is_float(value.dtype) else jnp.abs(cast) < 2 / jnp.finfo(dtype).eps
         return jnp.where(exact & (cast == value), cast, up(cast) if direction > 0 else down(cast))
     value = np.asarray(value)
-    if value.dtype == dtype and not _has_subnormals(value):
+    if value.dtype == dtype and not has_subnormals(value):
         return value
     if value.dtype.kind in "iu" and value.size and max(-int(value.min()), int(value.max())) >= WHOLE:
         value = value.astype(object)  # Python compares integers with floats exactly, and NumPy does not.
@@ -118,7 +118,7 @@ def _double_toward(number: Any, direction: float) -> float:
     return np.nextafter(near, direction) if (near < number if direction > 0 else near > number) else near
 
 
-def _has_subnormals(value: np.ndarray) -> bool:
+def has_subnormals(value: np.ndarray) -> bool:
     """Two passes over the bits rule them out in an array without zeros, and allocate nothing."""
     tiny, size = np.finfo(value.dtype).tiny, value.dtype.itemsize
     views = ((f"u{size}", tiny), (f"i{size}", -tiny))
