@@ -74,6 +74,7 @@ def test_large_integers_keep_their_value():
     results = [box * LARGE, box @ LARGE, *(propagate(operator.mul)(box, n) for n in (LARGE, 8_000_000_000))]
     for found in [*results, *(propagate(f)(box) for f in functions)]:
         assert found.contains(Interval(8e9, 1.6e10)).all() and (found.width < 8.0001e9).all()
+    assert_holds(propagate(lambda x: x - np.uint64(2**57 - 1))(box), 2 - 2**57)
     with pytest.raises(ValueError, match="write it as a float"):
         propagate(lambda x: x * 8_000_000_000)(box)
 

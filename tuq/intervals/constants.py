@@ -84,10 +84,10 @@ def _matched(narrow: list[np.ndarray], wide: list[np.ndarray], f: Callable[..., 
     counts, sources = collections.Counter(map(key, narrow)), collections.defaultdict(list)
     for constant in wide:
         sources[_narrowed(constant)].append(constant)
+    unexplained = [name for name, count in counts.items() if count > len(sources[name])]
     for constant in wide:
-        for name in _wrapped(constant, counts):
-            if counts[name] > len(sources[name]):
-                sources[name].append(constant)
+        for name in _wrapped(constant, unexplained):
+            sources[name] += jax.tree.leaves(rounding_to(constant))  # Float64 may have rounded it too.
     # What is 32-bit in both traces may have been rounded in both: a number that met a float32, or a remembered array.
     hidden = {key(x) for x in wide if x.dtype == np.float32 or (x.shape and x.dtype in _NARROW.values())} & set(counts)
     shapes, named = {shape for _, shape, _ in hidden}, set()
@@ -120,9 +120,9 @@ def _narrowed(array: np.ndarray) -> Key:
 
 def _wrapped(number: np.ndarray, names: Iterable[Key]) -> list[Key]:
     """The floats that ``number`` may have become, if it was a NumPy integer: those wrap around before all else."""
-    if number.dtype != np.float64 or number.shape or not 2**31 <= abs(number) < 2**64:
+    if number.dtype != np.float64 or number.shape or not 2**31 <= abs(number) <= 2**64:
         return []
     floats = {name: float(np.frombuffer(name[2], name[0])[0]) for name in names if name[:2] == (np.float32, ())}
     slack = np.floor(np.spacing(abs(number)))
-    left = [int(number) % 2**32 - shift for shift in (0, 2**32)]
+    left = [int(number) % 2**32 - shift for shift in (-(2**32), 0, 2**32)]
     return [name for name, x in floats.items() if any(abs(x - rest) <= abs(rest) * 2**-23 + slack for rest in left)]
