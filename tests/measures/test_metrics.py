@@ -5,7 +5,9 @@ from scipy import integrate, stats
 from sklearn import metrics as reference
 
 import tuq
+from tuq.core.pytrees import unchecked
 from tuq.measures.imprecise import IntervalNormal, contaminate
+from tuq.measures.mixtures import TailedMixture
 
 metrics = tuq.metrics
 random = np.random.default_rng(0)
@@ -56,6 +58,15 @@ def test_crps_is_the_integral_of_the_squared_error_of_the_cdf():
         return (np.dot([0.2, 0.2, 0.6], stats.norm.cdf(x, MEANS[:, 0], VARIANCES[:, 0] ** 0.5)) - (x >= 0.3)) ** 2
 
     assert metrics.crps(mixed, 0.3) == pytest.approx(integrate.quad(squared_error, -20, 20, points=[0.3])[0], rel=1e-5)
+
+
+def test_crps_counts_skew_and_tails():
+    shape = {"share": [[0.1, 0.3], [0.2, 0.05]], "shift": [[2.0, -1.0], [1.5, 3.0]], "ratio": [[9.0, 4.0], [1.0, 20.0]]}
+    fields = {"means": MEANS[:2, :2], "variances": VARIANCES[:2, :2], **shape}
+    tailed = unchecked(TailedMixture, joint=False, **{name: jax.numpy.array(part) for name, part in fields.items()})
+    x = np.linspace(-30, 30, 60_000)[:, None]
+    expected = integrate.trapezoid((tailed.cdf(x) - (x >= 0)) ** 2, x, axis=0).mean()
+    assert metrics.crps(tailed, np.zeros(2)) == pytest.approx(expected, rel=1e-4)
 
 
 def test_crps_of_a_point_is_its_absolute_error():

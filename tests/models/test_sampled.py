@@ -81,6 +81,8 @@ def test_skewed_noise_has_the_stated_moments_density_and_p_box():
     np.testing.assert_allclose(prediction.cdf(y), integrate.cumulative_simpson(density, x=y, initial=0), atol=1e-3)
     precise = tuq.contnn(*REGRESSION.parts, bnn_weight=1.0).combine(prediction, both.imprecise)
     np.testing.assert_allclose(precise.pbox.cdf(y[::300]).lower, prediction.cdf(y[::300]), atol=1e-3)
+    band = both.pbox.cdf(y[::300])
+    assert np.all((band.lower - 1e-3 < prediction.cdf(y[::300])) & (prediction.cdf(y[::300]) < band.upper + 1e-3))
 
 
 @pytest.mark.parametrize(("model", "state"), [(REGRESSION, regressor), (CLASSES, classifier)])

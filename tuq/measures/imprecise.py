@@ -85,7 +85,7 @@ class Band:
 
 @pytree
 class IntervalNormal(Band):
-    """Normal noise around a mean that lies in an interval."""
+    """Noise, a mixture of normals, around a mean that lies in an interval."""
 
     centre: NormalMixture
 
@@ -205,13 +205,13 @@ class ContaminatedRegression(Contaminated):
 
         if not isinstance(self.precise, NormalMixture):
             raise ValueError(f"a p-box needs a NormalMixture as the precise part, not a {type(self.precise).__name__}")
-        weights, means, variances = map(jnp.concatenate, zip(*self.precise.components(), strict=True))
-        noise = decompose(self.imprecise).aleatoric
-        deviations, rest = jnp.sqrt(_beside(variances, noise)), jnp.full_like(noise, 1 - self.weight)
-        shares = dist.Categorical(_beside(weights * (self.weight / len(self.precise.means)), rest))
+        weights, means, variances = self.precise.normals()
+        noise_weights, offsets, noise_variances = _noise(self.imprecise).normals()
+        shares = dist.Categorical(_beside(weights * self.weight, noise_weights * (1 - self.weight)))
+        deviations = jnp.sqrt(_beside(variances, noise_variances))
 
         def mixture(end: Array) -> dist.Distribution:
-            return dist.MixtureSameFamily(shares, dist.Normal(_beside(means, end), deviations))
+            return dist.MixtureSameFamily(shares, dist.Normal(_beside(means, end[None] + offsets), deviations))
 
         bounds = self.imprecise.bounds
         return PBox.from_distributions(lower_cdf=mixture(bounds.upper), upper_cdf=mixture(bounds.lower))
@@ -242,5 +242,13 @@ def contaminate(precise: Any, imprecise: Any, weight: Any) -> ContaminatedRegres
     return kind(precise, imprecise, jnp.asarray(weight, float))
 
 
-def _beside(members: Array, other: Array) -> Array:
-    return jnp.moveaxis(jnp.concatenate([members, other[None]]), 0, -1)
+def _noise(prediction: Any) -> NormalMixture:
+    """An interval model's noise around zero: that of its centre, with its tails, or else a normal of its AU."""
+    if isinstance(prediction, IntervalNormal):
+        return prediction.centre.shifted(-prediction.centre.means)
+    variances = decompose(prediction).aleatoric[None]
+    return unchecked(NormalMixture, means=jnp.zeros_like(variances), variances=variances, joint=False)
+
+
+def _beside(members: Array, others: Array) -> Array:
+    return jnp.moveaxis(jnp.concatenate([members, others]), 0, -1)

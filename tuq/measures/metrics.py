@@ -157,8 +157,8 @@ def _ranked(scores: Any, flags: Any, name: str) -> tuple[Array, Array, Array]:
 def _normals(prediction: Any) -> tuple[Array, Array, Array]:
     """The means, variances and shares of the normal distributions that make up a prediction's centre."""
     if isinstance(prediction, NormalMixture):
-        count = len(prediction.means)
-        return prediction.means, prediction.variances, jnp.full(count, 1 / count)
+        shares, means, variances = prediction.normals()
+        return means, variances, shares
     if isinstance(prediction, Band):
         return _normals(prediction.centre)
     if not isinstance(prediction, Contaminated):
@@ -197,13 +197,13 @@ def _crps(means: Array, variances: Array, shares: Array, y: Array) -> Score:
     tiny = jnp.finfo(means.dtype).tiny
 
     def distance(mean: Array, variance: Array) -> Array:
-        """E|X − Y| for X from the mixture and a normal Y, averaged over the rows."""
+        """E|X − Y| in each row, for X from the mixture and a normal Y."""
         gap, spread = means - mean[None], jnp.sqrt(2 * jnp.maximum(variances + variance[None], tiny))
         each = gap * erf(gap / spread) + spread / np.sqrt(np.pi) * jnp.exp(-((gap / spread) ** 2))
-        return (shares * each.reshape(len(shares), -1).mean(1)).sum()
+        return (shares * each).sum(0)
 
     within = jax.lax.map(lambda member: distance(*member), (means, variances))
-    return distance(y, jnp.zeros_like(y)) - (shares * within).sum() / 2
+    return (distance(y, jnp.zeros_like(y)) - (shares * within).sum(0) / 2).mean()
 
 
 @jax.jit

@@ -69,6 +69,11 @@ class NormalMixture:
         """The weight, mean and variance of each normal that a member is made of."""
         return [(jnp.ones_like(self.means), self.means, self.variances)]
 
+    def normals(self) -> tuple[Array, Array, Array]:
+        """The weights, means and variances of all the members' normals, on the first axis."""
+        weights, means, variances = map(jnp.concatenate, zip(*self.components(), strict=True))
+        return weights / len(self.means), means, variances
+
     def shifted(self, offset: Array) -> "NormalMixture":
         """The same mixture with ``offset`` added to every mean."""
         means = self.means + jax.lax.broadcast_to_rank(offset, self.means.ndim)
