@@ -22,6 +22,7 @@ REGRESSION, CLASSES = tuq.Regression(), tuq.Classification(3)
 SMALL = {"backbone": tuq.MLP((4,), activation=nn.tanh), "training": tuq.Training(steps=50)}
 MODELS = {
     "ensemble": tuq.ensemble(REGRESSION, members=2),
+    "langevin": tuq.bnn(CLASSES, backbone=CLASSES.backbone),
     "nuts": tuq.bnn(CLASSES, inference="nuts", **SMALL),
     "covering": tuq.inn(REGRESSION, design="covering"),
     "contnn": tuq.contnn(tuq.bnn(CLASSES, **SMALL), tuq.inn(CLASSES, waves=4, **SMALL), jnp.array(0.25)),

@@ -112,6 +112,7 @@ class NetworkModel(abc.ABC):
     """
 
     stream: ClassVar[str]
+    default_is_backbone: ClassVar[bool] = True  # Whether no ``backbone`` means the task's own.
     task: Task
     _: dataclasses.KW_ONLY
     backbone: nn.Module | None = None
@@ -210,8 +211,9 @@ class NetworkModel(abc.ABC):
         x = x.reshape(-1, *state.origin.shape or (1,))
         x = _standardised(state.tails, state.x_scaler, jnp.where(jnp.isfinite(x), x, jnp.nan))
         network = self.network(state.outputs)
-        raw = in_blocks(lambda block: self.forward(state.learned, network, block), x, rows=_ROWS_PER_BLOCK)
-        return self.to_prediction(state, jax.tree.map(lambda rows: rows.reshape(batch + rows.shape[1:]), raw))
+        some = x if len(x) else jnp.zeros((1, *x.shape[1:]))  # A backbone cannot flatten no rows.
+        raw = in_blocks(lambda block: self.forward(state.learned, network, block), some, rows=_ROWS_PER_BLOCK)
+        return self.to_prediction(state, jax.tree.map(lambda rows: rows[: len(x)].reshape(batch + rows.shape[1:]), raw))
 
 
 def _standardised(tails: Tails | None, scaler: Scaler, x: Array) -> Array:

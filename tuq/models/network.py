@@ -84,6 +84,8 @@ class Network(nn.Module):
             for name, collection in updated.items():
                 if len(jax.tree.leaves(collection)) != len(jax.tree.leaves(variables[name])):
                     del variables[name]
+                elif name == "batch_stats":  # Flax starts them in float32, also where training makes them float64.
+                    variables[name] = jax.tree.map(lambda old, new: old.astype(new.dtype), variables[name], collection)
             jax.eval_shape(self.evaluate, variables, x)
         except flax.errors.InvalidRngError:
             reason = "it draws random numbers when it predicts; give its __call__ an argument train that stops that"

@@ -98,7 +98,7 @@ class LabelNoise:
     """A softmax, after which a share of the labels is drawn again: p = (1 − ``share``)·softmax + ``share``/classes."""
 
     share: Array
-    classes: Float[Array, "classes 1"]
+    classes: Float[Array, "*draws classes 1"]
 
     @staticmethod
     def prior(classes: int) -> Callable[[], "LabelNoise"]:

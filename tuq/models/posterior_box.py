@@ -46,6 +46,7 @@ class PosteriorBox(NamedTuple):
 class PosteriorINN(SampledBNN):
     """``inn(task)``."""
 
+    _by_name = 'tuq.inn(task, design="posterior"'
     deviations: float = 1.645
     waves: int = 1024
 

@@ -62,7 +62,7 @@ class TanhPrior:
     tanh units are slow to learn. Wide tables have no warps.
     """
 
-    knots: Float[Array, "columns knots"] | None
+    knots: Float[Array, "*backbones columns knots"] | None
     columns: int = static()
     width: int = static()
 
@@ -155,9 +155,9 @@ class LastLayerPrior:
     """
 
     variables: Variables
-    centre: Float[Array, "features 1"]
-    spread: Float[Array, ""]
-    trusted: Float[Array, "outputs 1"]
+    centre: Float[Array, "*backbones features 1"]
+    spread: Float[Array, "*backbones"]
+    trusted: Float[Array, "*backbones outputs 1"]
 
     @staticmethod
     def of(network: Network, variables: Variables, x: Array, locations: int) -> "LastLayerPrior":

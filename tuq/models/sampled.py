@@ -72,6 +72,8 @@ class SampledBNN(NetworkModel):
     """``bnn(task)``."""
 
     stream = "BNN"
+    default_is_backbone = False
+    _by_name = 'tuq.bnn(task, inference="langevin"'
     draws: int = 64
     prior_scale: float = 2.0
     chains: int = 4
@@ -90,7 +92,7 @@ class SampledBNN(NetworkModel):
             warnings.warn(
                 f"the chains have not converged (they are worth {found.effective_sample_size:.0f} draws, and drift by "
                 f"{found.drift:.2f} nats a row), so the split into AU and EU is rough. For longer chains, use "
-                'tuq.bnn(task, inference="langevin", training=tuq.Training(steps=...))',
+                f"{self._by_name}, training=tuq.Training(steps=...))",
                 RuntimeWarning,
                 stacklevel=2,
             )

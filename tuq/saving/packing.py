@@ -3,7 +3,7 @@
 import dataclasses
 import pkgutil
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import flax.linen as nn
 import jax
@@ -111,11 +111,15 @@ def _fields(value: Any) -> dict[str, Any]:
         field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name not in skipped
     }
     # A later version may have another default backbone, so the file spells it out.
-    return fields | {"backbone": value.network(1).backbone} if isinstance(value, NetworkModel) else fields
+    return fields | {"backbone": value.network(1).backbone} if _has_default_backbone(value) else fields
+
+
+def _has_default_backbone(value: Any) -> TypeGuard[NetworkModel]:
+    return isinstance(value, NetworkModel) and value.default_is_backbone
 
 
 def _with_default_backbone(value: Any) -> Any:
-    if not isinstance(value, NetworkModel):
+    if not _has_default_backbone(value):
         return value
     plain = dataclasses.replace(value, backbone=None)
     return plain if plain.network(1).backbone == value.backbone else value
