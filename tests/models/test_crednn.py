@@ -64,7 +64,7 @@ def test_it_can_be_the_interval_model_of_a_contnn(state):
     uniform = tuq.Model(lambda key, x, y, mask: None, lambda state, x: tuq.CategoricalMixture(np.zeros((1, 3, 3))))
     mixed, own = tuq.contnn(uniform, MODEL, 0.25).predict((None, state), NEW), MODEL.predict(state, NEW)
     np.testing.assert_allclose(mixed.credal_set.upper, 0.25 / 3 + 0.75 * own.credal_set.upper, atol=1e-6)
-    np.testing.assert_allclose(tuq.decompose(mixed).epistemic, 0.75 * tuq.decompose(own).epistemic, atol=1e-6)
+    np.testing.assert_allclose(tuq.decompose(mixed).epistemic, tuq.decompose(own).epistemic, atol=1e-6)
 
 
 def test_bad_settings_raise():

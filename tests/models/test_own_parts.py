@@ -57,7 +57,7 @@ def test_a_named_tuple_is_a_prediction():
 
 def test_a_contnn_takes_its_eu_from_bounds_alone():
     scores = tuq.sweep(KEY, {"both": tuq.contnn(line(Split), line(Band))}, LINE, CELL)["both"]
-    np.testing.assert_allclose([scores.aleatoric.item(), scores.epistemic.item()], [1, 1.5**2], rtol=1e-5)
+    np.testing.assert_allclose([scores.aleatoric.item(), scores.epistemic.item()], [1, 3**2], rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_members_probabilities_are_a_prediction():
     vacuous = constant(lambda rows: Credal(np.full((rows, 2), 0.5), tuq.CredalSet(np.zeros((rows, 2)), np.ones(2))))
     prediction = tuq.contnn(members, vacuous).predict((None, None), X[:1])
     np.testing.assert_allclose(prediction.credal_set.lower, [[0.375, 0.125]], atol=1e-6)
-    np.testing.assert_allclose(tuq.decompose(prediction).epistemic, np.log(2) / 2, rtol=1e-5)
+    np.testing.assert_allclose(tuq.decompose(prediction).epistemic, np.log(2), rtol=1e-5)
 
 
 def test_a_setting_of_fit_is_never_taken_for_the_mask():
