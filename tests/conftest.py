@@ -12,15 +12,15 @@ FAITHFUL = (
     "tests/sets/test_entropy",
     "tests/measures/test_decomposition",
     "tests/core/",
-    "tests/models/test_sampled",  # It runs for longer than it compiles.
 )
+LONG_RUNNING = ("tests/models/test_sampled",)  # These gain more from optimised code than its compilation costs.
 GIVEN_FLAGS = os.environ.get("XLA_FLAGS", "")
 
 
-def set_compiler(faithful):
+def set_compiler(faithful, optimised=False):
     """Most of the tests' time is compilation, and each core is busy with a worker of its own."""
     flags = ["--xla_flags_reset", "--xla_cpu_parallel_codegen_split_count=1"]
-    flags.append(f"--xla_backend_optimization_level={int(faithful)}")
+    flags.append(f"--xla_backend_optimization_level={int(faithful or optimised)}")
     if jax.__version_info__ < (0, 11):  # Its older emitters compile twice as fast.
         flags.append(f"--xla_cpu_use_fusion_emitters={str(faithful).lower()}")
     os.environ["XLA_FLAGS"] = " ".join([GIVEN_FLAGS, *flags])  # The last of a kind counts, and workers inherit these.
@@ -39,7 +39,10 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="module", autouse=True)
 def _compiler(request):
-    set_compiler(faithful=request.config.getoption("--faithful", False) or request.node.nodeid.startswith(FAITHFUL))
+    name = request.node.nodeid
+    set_compiler(
+        request.config.getoption("--faithful", False) or name.startswith(FAITHFUL), name.startswith(LONG_RUNNING)
+    )
     yield
     set_compiler(faithful=False)
 

@@ -146,9 +146,9 @@ def fit_bnn_weight(prediction: Any, y: Any) -> Float[Array, ""]:
 
     >>> import numpy as np, tuq
     >>> from tuq.measures.imprecise import IntervalNormal, contaminate
-    >>> y, zero = np.random.default_rng(0).normal(0, 2, 5000), tuq.NormalMixture(np.zeros((1, 5000)), 3.0)
-    >>> prediction = contaminate(zero, IntervalNormal(zero, np.full(5000, 5.0)), 0.5)
-    >>> print(f"{fit_bnn_weight(prediction, y):.1f}")  # 3 + (0.2 · 5)² = 2²
+    >>> y, zero = np.random.default_rng(0).normal(1, 2, 5000), tuq.NormalMixture(np.zeros((1, 5000)), 3.0)
+    >>> prediction = contaminate(zero, IntervalNormal(zero.shifted(np.full(5000, 5.0)), np.ones(5000)), 0.5)
+    >>> print(f"{fit_bnn_weight(prediction, y):.1f}")  # 0.8 · 0 + 0.2 · 5 = 1
     0.8
     """
     if not isinstance(prediction, Contaminated):
