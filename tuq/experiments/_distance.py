@@ -37,7 +37,7 @@ def in_words(distance: Distance) -> str:
 
 def closest(distances: Mapping[str, Distance]) -> str | None:
     """The model with the least product of its two factors, unless all of them diverged."""
-    both = {name: own.aleatoric_factor * own.epistemic_factor for name, own in distances.items()}
+    both = {name: np.round(own.aleatoric_factor * own.epistemic_factor, 4) for name, own in distances.items()}
     return min((name for name in both if not np.isnan(both[name])), key=both.__getitem__, default=None)
 
 
